@@ -1,0 +1,125 @@
+"""CSV and its relatives, read as blocks of text cells."""
+
+import gzip
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+
+from jaxreg.cli.layout import find_layout, records
+from jaxreg.cli.names import Header, counted
+from jaxreg.cli.options import Reading
+
+BLOCK_CHARS = 8 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_HEAD_BYTES = 1 << 20
+_HEAD_LINES = 100
+_MAX_CELL_LINES = 1000
+
+
+class DelimitedFile:
+    """A text table. A row of the wrong width is an error, never padded or cut."""
+
+    unit = "line"
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path = path
+        self.encoding = reading.encoding or self._guess_encoding()
+        with self._open() as (text, _):
+            head = "".join(islice(text, _HEAD_LINES)).removeprefix("\ufeff")
+            self.separator, names, self.header_line = find_layout(head, reading.separator)
+        self.header = Header(str(path), names)
+        self._schema = dict.fromkeys(self.header.names, pl.String)
+
+    def pieces(self) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the line of each row, and the share of the file read so far."""
+        size = self.path.stat().st_size
+        block_chars = BLOCK_CHARS * (1 + len(self._schema) // 2000)  # work per column needs enough rows
+        with self._open() as (text, file):
+            lines_before = len(list(islice(text, self.header_line)))
+            while block := _whole_rows(text, block_chars):
+                cells = self._parse_regular(block)
+                if cells is None:
+                    cells, lines = self._parse_row_by_row(block, lines_before)
+                    lines_before += block.count("\n")
+                else:
+                    lines = lines_before + 1 + np.arange(cells.height)
+                    lines_before += cells.height
+                yield cells, lines, file.tell() / size
+
+    def _unzipped(self, file: IO[bytes]) -> Any:
+        return gzip.GzipFile(fileobj=file) if self.path.suffix.lower() == ".gz" else file
+
+    def _guess_encoding(self) -> str:
+        with self.path.open("rb") as file:
+            head = self._unzipped(file).read(_HEAD_BYTES)
+        head = head[: head.rfind(b"\n")] if len(head) == _HEAD_BYTES else head
+        # Every encoding that can decode the text is a match; the strictest of them is the likeliest.
+        matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=10)
+        return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
+        try:
+            with self.path.open("rb") as file:
+                yield io.TextIOWrapper(self._unzipped(file), encoding=self.encoding), file
+        except UnicodeError:
+            raise ValueError(
+                f"{self.path} is not {self.encoding} text; name its encoding, as in --encoding cp1252"
+            ) from None
+        except (ValueError, LookupError, EOFError) as error:
+            raise ValueError(f"{self.path}: {error}") from None
+
+    def _parse_regular(self, block: str) -> pl.DataFrame | None:
+        """The quick way, for a block with one full row on each line; otherwise None."""
+        quoted = '"' in block
+        if self.separator == " " or len(self._schema) == 1 or (quoted and f'{self.separator} "' in block):
+            return None
+        try:
+            cells = pl.read_csv(
+                block.encode(), has_header=False, separator=self.separator, schema=self._schema
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        if quoted and cells.height != block.count("\n") + (not block.endswith("\n")):
+            return None
+        if cells[:, -1].has_nulls():  # polars pads a short row, so count the separators
+            separators = block.count(self.separator)
+            if quoted:
+                within = pl.all().str.count_matches(self.separator, literal=True).sum()
+                separators -= sum(cells.select(within).row(0))
+            if separators != cells.height * (cells.width - 1):
+                return None
+        return cells
+
+    def _parse_row_by_row(self, block: str, lines_before: int) -> tuple[pl.DataFrame, np.ndarray]:
+        width = len(self._schema)
+        rows, lines = [], []
+        for line, fields in records(block.rstrip("\n"), self.separator, lines_before):
+            if len(fields) < width and not "".join(fields).strip():
+                if width > 1:
+                    continue
+                fields = [""]  # with one column, a blank line is a missing value
+            if len(fields) < width or "".join(fields[width:]).strip():
+                raise ValueError(
+                    f"line {line} has {counted(len(fields), 'field')}, but the header has {width}"
+                )
+            rows.append(fields[:width])
+            lines.append(line)
+        return pl.DataFrame(rows, schema=self._schema, orient="row"), np.array(lines, dtype=int)
+
+
+def _whole_rows(text: IO[str], size: int) -> str:
+    """About `size` characters, ending at the end of a row."""
+    parts = [text.read(size), text.readline()]
+    quotes = sum(part.count('"') for part in parts if '"' in part)
+    while quotes % 2 and parts[-1] and len(parts) < _MAX_CELL_LINES:  # inside a cell of several lines
+        parts.append(text.readline())
+        quotes += parts[-1].count('"')
+    return "".join(parts)

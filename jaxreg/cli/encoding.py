@@ -1,0 +1,107 @@
+"""From a table's columns to the features of a model. Fitting and prediction both go through here."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+import msgspec
+import numpy as np
+import polars as pl
+
+import jaxreg
+from jaxreg.cli.cells import as_text, level
+from jaxreg.cli.options import Count, DateOrder
+
+MAX_FEATURES = 100_000
+BATCH_CELLS = 1 << 20
+UNSEEN = -1
+
+
+class Number(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="number", tag_field="kind"):
+    name: str
+    mean: float  # stands in for a missing value
+    flag_missing: bool  # whether a 0/1 feature says where it did
+
+
+class Date(Number, frozen=True, tag="date"):
+    order: DateOrder | None  # as the training file wrote its dates
+
+
+class Category(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="category", tag_field="kind"):
+    name: str
+    levels: list[str | None]  # the first is the reference, and has no feature; None is "missing"
+    shares: list[float]  # of the training rows
+
+    def __post_init__(self) -> None:
+        if len(self.levels) != len(self.shares) or not self.levels:
+            raise ValueError(f"{self.name!r} needs one share for each level")
+
+
+class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The features, in order: monomials of the numbers and dates, their missing flags, then indicators."""
+
+    numbers: list[Number | Date]
+    categories: list[Category]
+    degree: Count
+
+    def __post_init__(self) -> None:
+        if self.width > MAX_FEATURES:
+            count = f"{self.width:,}" if self.width < 1e15 else "over 10^15"
+            raise ValueError(
+                f"the columns expand to {count} features; the limit is {MAX_FEATURES:,}. "
+                "Lower --degree, or choose fewer columns with --features or --drop"
+            )
+
+    @property
+    def width(self) -> int:
+        flags = sum(column.flag_missing for column in self.numbers)
+        return self._monomials + flags + sum(len(column.levels) - 1 for column in self.categories)
+
+    @property
+    def _monomials(self) -> int:
+        return math.comb(len(self.numbers) + self.degree, self.degree) - 1
+
+    def features(self) -> Iterator[tuple[str, list[str]]]:
+        """Each feature's name, and the columns that it is made from."""
+        names = [column.name for column in self.numbers]
+        for degree in range(1, self.degree + 1 if names else 0):
+            for powers in map(Counter, combinations_with_replacement(names, degree)):
+                yield "*".join(name if k == 1 else f"{name}^{k}" for name, k in powers.items()), list(powers)
+        for number in self.numbers:
+            if number.flag_missing:
+                yield f"{number.name} (missing)", [number.name]
+        for category in self.categories:
+            for text in category.levels[1:]:
+                yield f"{category.name}={'(missing)' if text is None else text}", [category.name]
+
+    def matrix(self, raw: np.ndarray) -> np.ndarray:
+        """(rows, width) features from `raw` (columns, rows): the numbers, then the categories' codes."""
+        values, codes = raw[: len(self.numbers)], raw[len(self.numbers) :]
+        missing = np.isnan(values)
+        if missing.any():
+            values = np.where(missing, np.array([[column.mean] for column in self.numbers]), values)
+        if self.degree > 1 and self.numbers:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = jaxreg.polynomial_features(values.T, degree=self.degree).T
+            if not np.isfinite(values).all():
+                raise ValueError(f"powers up to degree {self.degree} overflow; lower --degree")
+        if len(values) == self.width:
+            return values.T
+        parts = [values, missing[[column.flag_missing for column in self.numbers]]]
+        for category, code in zip(self.categories, codes, strict=True):
+            indicators = code == np.arange(1, len(category.levels))[:, None]
+            unseen = code == UNSEEN
+            parts.append(np.where(unseen, np.array(category.shares)[1:, None], indicators))
+        return np.concatenate(parts).T
+
+
+def slices(rows: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def levels_in(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
+    """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
+    text = as_text(column).fill_null("")
+    distinct = text.unique()
+    return [level(value) for value in distinct], text.cast(pl.Enum(distinct)).to_physical().to_numpy()

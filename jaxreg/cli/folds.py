@@ -1,0 +1,63 @@
+"""Which rows are held out together: at random, by group, or in order."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxreg.cli.training import KEY, Training
+
+FOLDS = 10
+_DEALS = 10_000
+_KEY_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class Folds:
+    count: int
+    description: str
+    ordered: bool = False
+    edges: np.ndarray | None = None  # (count - 1,) the first key of each fold after the first
+
+    @property
+    def splits(self) -> list[tuple[list[int], list[int]]]:
+        """The folds to train on and the fold to test on, for each round."""
+        if self.ordered:  # the early folds have too little before them to be a fair test
+            return [(list(range(test)), [test]) for test in range(self.count // 2, self.count)]
+        return [([fold for fold in range(self.count) if fold != test], [test]) for test in range(self.count)]
+
+    def labels(self, raw: np.ndarray, first_row: int) -> np.ndarray:
+        """(rows,) the fold of each row in a raw block that starts at `first_row`."""
+        if self.edges is not None:
+            return np.searchsorted(self.edges, raw[KEY], side="right").astype(np.uint8)
+        return _dealt(self.count).take(first_row + np.arange(raw.shape[1]), mode="wrap")
+
+
+@functools.cache
+def _dealt(count: int) -> np.ndarray:
+    """Labels that deal each run of `count` rows to the folds at random, so the sizes stay even."""
+    runs = np.tile(np.arange(count, dtype=np.uint8), (_DEALS, 1))
+    return np.random.default_rng(0).permuted(runs, axis=1).ravel()
+
+
+def plan_folds(training: Training) -> Folds:
+    order_by, group = training.roles.order_by, training.roles.group
+    if not (order_by or group):
+        count = min(FOLDS, training.n_rows)
+        return Folds(count, f"{count} shuffled folds")
+    # Folds are cut between distinct keys, so one time or one group is never on both sides of a split.
+    share = _KEY_SAMPLE / training.n_rows
+    samples = []
+    for raw in training.raw_blocks():
+        distinct = np.unique(raw[KEY])
+        samples.append(distinct[:: 1 + int(len(distinct) / (share * raw.shape[1] + 2 * FOLDS))].copy())
+    keys = np.unique(np.concatenate(samples))
+    if len(keys) < 2:
+        raise ValueError(f"column {order_by or group!r} has only one value, so no rows can be held out by it")
+    count = min(FOLDS, len(keys))
+    edges = keys[np.arange(1, count) * len(keys) // count]
+    if group:
+        return Folds(count, f"{count} folds that keep each {group} together", edges=edges)
+    tested = count - count // 2
+    description = f"the last {tested} of {count} spans of {order_by}, each predicted from those before it"
+    return Folds(count, description, ordered=True, edges=edges)

@@ -1,0 +1,126 @@
+"""Where the table is in a text file: its separator, its header and its width."""
+
+import csv
+import io
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+Record = tuple[int, list[str]]  # the line that a row ends on, and its fields
+
+_SEPARATORS = ",;\t|"
+_NUMERIC = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str]
+    header_line: int
+
+
+def records(text: str, separator: str, lines_before: int = 0, *, strict: bool = True) -> Iterator[Record]:
+    lines = (line.strip() for line in io.StringIO(text)) if separator == " " else io.StringIO(text)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = lines_before
+    try:
+        for fields in reader:
+            line = lines_before + reader.line_num
+            yield line, fields
+    except csv.Error as error:
+        raise ValueError(f"line {line + 1} has a quotation mark out of place ({error})") from None
+
+
+def find_layout(head: str, separator: str | None) -> Layout:
+    """Read the layout from the first lines of a file."""
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _sniff_separator(head)
+    if len(separator.encode()) != 1:
+        raise ValueError(f"the separator must be one plain character, or 'tab'; got {separator!r}")
+    filled = [record for record in records(head, separator, strict=False) if _filled(record[1])]
+    if not filled:
+        raise ValueError("the file is empty")
+    rows = [fields for _, fields in filled]
+    at = _header_position(rows)
+    return Layout(separator, _aligned(rows[at], rows[at + 1 :]), filled[at][0])
+
+
+def _sniff_separator(head: str) -> str:
+    lines = [line.strip(" ") for line in head.split("\n") if line.strip()]
+    # A mark that few lines hold is part of a title or of a text.
+    candidates = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines) > 0]
+    if not candidates:
+        return " " if len(lines) > 1 and all(" " in line for line in lines) else ","
+    if len(candidates) == 1:
+        return candidates[0]
+
+    import duckdb  # slow to load, and most files leave no doubt
+
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        sample = Path(folder, "sample.csv")
+        sample.write_text("\n".join(lines), encoding="utf-8")
+        # One ragged row makes the plain sniffer see a single column; the other two modes allow for it.
+        for mode in ("", ", ignore_errors = true", ", null_padding = true"):
+            query = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true{mode})"
+            try:
+                [(separator, width)] = database.execute(query, [str(sample)]).fetchall()
+            except duckdb.Error:
+                continue
+            if width > 1:
+                return separator
+    raise ValueError(f"the separator could be any of {candidates}; say which with --separator")
+
+
+def _filled(fields: list[str]) -> int:
+    return sum(bool(field.strip()) for field in fields)
+
+
+def _numbers(fields: list[str]) -> int:
+    return sum(bool(_NUMERIC.fullmatch(field)) for field in fields)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _header_position(rows: list[list[str]]) -> int:
+    """The first row that is not a title, a note or a row of group names."""
+    width = _usual_width(rows)
+    used = max(_filled(row) for row in rows if len(row) == width)
+    first_full = next(at for at, row in enumerate(rows) if len(row) == width and _filled(row) == used)
+    if not _numbers(rows[first_full]) and any(map(_numbers, rows[first_full + 1 : first_full + 3])):
+        return first_full
+    # The header has gaps or numbers in it, or the table is all text.
+    for at, row in enumerate(rows):
+        if _numbers(row) == len(row):
+            break  # already among the data
+        unnamed_index = not row[0].strip()
+        if 2 * (_filled(row) + unnamed_index) > used:
+            return at
+    return 0
+
+
+def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
+    """One name for each field that the rows use."""
+    while not names[-1].strip() and not any(_filled(row[len(names) - 1 : len(names)]) for row in rows):
+        names = names[:-1]  # a separator at the end of each line
+    if (
+        not rows
+        or _usual_width(rows) != len(names) + 1
+        or not any(_filled(row[len(names) :]) for row in rows)
+    ):
+        return names
+    # R leaves the row names out of the header. Any other short header would shift every name by one.
+    labels = [row[0] for row in rows]
+    if (
+        len(names) == 1
+        or len(set(labels)) < len(labels)
+        or any(re.fullmatch(r"-?\d*\.\d+", x) for x in labels)
+    ):
+        raise ValueError(
+            f"the header has {len(names)} names but the rows have {len(names) + 1} fields, and the first "
+            "field is not a row name. Add the missing name, or give the right --separator"
+        )
+    return ["", *names]

@@ -1,0 +1,80 @@
+"""Which column plays which part in a fit."""
+
+from dataclasses import dataclass
+
+from jaxreg.cli.cells import Kind, kind_of
+from jaxreg.cli.names import ROW_NAMES
+from jaxreg.cli.options import DataOptions
+from jaxreg.cli.tables import Table
+
+
+@dataclass(frozen=True)
+class Roles:
+    target: str
+    weights: str | None
+    order_by: str | None
+    group: str | None
+    features: dict[str, Kind]
+    categorical: list[str]  # the features that the user called categories
+    measured: dict[str, Kind]  # every column that is read as a number or a date
+    left_out: dict[str, str]  # and why
+
+
+def assign_roles(table: Table, options: DataOptions) -> Roles:
+    header = table.header
+    target = header.find(options.target)
+    weights, order_by, group = (
+        None if name is None else header.find(name)
+        for name in (options.weights, options.order_by, options.group)
+    )
+    chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
+    if order_by and group:
+        raise ValueError("validation can follow --order-by or --group, not both")
+    if target in (*chosen, *categorical, weights):
+        raise ValueError(f"{target!r} is the target, so it cannot also be a feature or the weights")
+
+    left_out = {}
+    if not chosen:
+        reasons = {ROW_NAMES: "row labels", group: "the groups, which are new in each held-out fold"}
+        left_out = {
+            name: reason
+            for name, reason in reasons.items()
+            if name in header.names and name not in (*categorical, *dropped)
+        }
+        chosen = [name for name in header.names if name not in (target, weights, *left_out)]
+    unwanted = set(dropped)
+    chosen = [name for name in chosen if name not in unwanted]
+
+    special = [name for name in (target, weights, order_by) if name]
+    kinds = _kinds(table, list(dict.fromkeys(special + chosen)))
+    # A word in the target or the weights is reported, with its place, when the rows are read.
+    measured: dict[str, Kind] = dict.fromkeys(special, "number")
+    if order_by and kinds.get(order_by) == "date":
+        measured[order_by] = "date"
+    features: dict[str, Kind] = {}
+    for name in chosen:
+        if name not in kinds:
+            left_out[name] = "no values"
+        elif name in categorical or kinds[name] == "text":
+            features[name] = "text"
+        else:
+            features[name] = measured[name] = kinds[name]
+    return Roles(target, weights, order_by, group, features, categorical, measured, left_out)
+
+
+def _kinds(table: Table, names: list[str]) -> dict[str, Kind]:
+    """Each column's kind, from the first block in which it has values."""
+    kinds: dict[str, Kind] = {}
+    has_rows = False
+    for block in table.blocks(names):
+        has_rows = True
+        kinds |= {
+            column.name: kind
+            for column in block.cells
+            if column.name not in kinds and (kind := kind_of(column))
+        }
+        if len(kinds) == len(names):
+            break
+    if not has_rows:
+        raise ValueError(f"{table.name} has no rows below its header")
+    return kinds

@@ -1,0 +1,106 @@
+"""A table, wherever it is kept: text files, Parquet files, a glob of them, or a data frame."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from jaxreg.cli.delimited import DelimitedFile
+from jaxreg.cli.names import Header
+from jaxreg.cli.options import Reading
+
+_BLOCK_CELLS = 1 << 20
+_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
+
+
+class Block(NamedTuple):
+    """Some rows of one file, under the names that the caller asked for."""
+
+    cells: pl.DataFrame
+    part: "Part"
+    places: np.ndarray  # (rows,) the line, or the row, that each came from
+    progress: float  # the share of the table read so far
+
+    def place(self, row: int) -> str:
+        return f"{self.part.header.source}, {self.part.unit} {self.places[row]}"
+
+    def cell(self, row: int, column: str) -> str:
+        return f"{self.place(row)}, column {column!r}"
+
+
+class TypedTable:
+    """A Parquet file or a data frame."""
+
+    unit = "row"
+    separator = None
+
+    def __init__(self, source: str, frame: pl.LazyFrame) -> None:
+        self.frame = frame
+        try:
+            self.header = Header(source, frame.collect_schema().names())
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(f"{source} cannot be read: {error}") from None
+
+    def pieces(self) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the number of each row, and the share of the table read so far."""
+        done, block_rows = 0, max(_BLOCK_CELLS // len(self.header.names), 1000)
+        try:
+            total = self.frame.select(pl.len()).collect().item()
+            for cells in self.frame.collect_batches(chunk_size=block_rows):
+                cells.columns = self.header.names
+                yield cells, done + 1 + np.arange(cells.height), (done + cells.height) / max(total, 1)
+                done += cells.height
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(f"{self.header.source} cannot be read: {error}") from None
+
+
+Part = DelimitedFile | TypedTable
+
+
+class Table:
+    """One or more parts with the same columns, in any order. It can be read any number of times."""
+
+    def __init__(self, parts: Sequence[Part], reading: Reading, paths: Sequence[Path] = ()) -> None:
+        self.parts, self.reading, self.paths = parts, reading, paths
+        self.header = parts[0].header
+        self.name = self.header.source + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        spellings = [{name: part.header.find(name) for name in names} for part in self.parts]
+        for position, (part, spelling) in enumerate(zip(self.parts, spellings, strict=True)):
+            for cells, places, progress in part.pieces():
+                if cells.height:
+                    chosen = pl.DataFrame({name: cells.get_column(own) for name, own in spelling.items()})
+                    yield Block(chosen, part, places, (position + progress) / len(self.parts))
+
+
+def open_files(patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
+    """The table in some files. A pattern that is not itself a file's name is a glob."""
+    paths = []
+    for pattern in map(os.path.expanduser, patterns):
+        matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+        if not matches:
+            raise ValueError(f"no file matches {pattern!r}")
+        paths += map(Path, matches)
+    return Table([_open_file(path, reading) for path in paths], reading, paths)
+
+
+def _open_file(path: Path, reading: Reading) -> Part:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; name its files, as in '{path / '*.csv'}'")
+    if not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device; save the table to a file first")
+    if path.suffix.lower() in _WORKBOOKS:
+        raise ValueError(f"{path} is a workbook; save the sheet as CSV")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return TypedTable(str(path), pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
+    return DelimitedFile(path, reading)
+
+
+def open_frame(frame: Any, reading: Reading, source: str = "the table") -> Table:
+    """The table in a pandas or polars data frame, or in a dict of columns."""
+    return Table([TypedTable(source, pl.DataFrame(frame, strict=False).lazy())], reading)
