@@ -1,5 +1,61 @@
-"""Linear regression on JAX."""
+"""Linear regression on JAX. Each name loads on first use, so `import jaxreg` itself costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxreg import losses as losses
+    from jaxreg import prox as prox
+    from jaxreg.data.summary import Summary as Summary
+    from jaxreg.data.summary import summarize as summarize
+    from jaxreg.fitting.closed_form import ols as ols
+    from jaxreg.fitting.closed_form import ridge as ridge
+    from jaxreg.fitting.l1 import elastic_net as elastic_net
+    from jaxreg.fitting.l1 import lasso as lasso
+    from jaxreg.fitting.paths import path as path
+    from jaxreg.fitting.validation import cross_validate as cross_validate
+    from jaxreg.results import CrossValidation as CrossValidation
+    from jaxreg.results import Fit as Fit
+    from jaxreg.results import Params as Params
+    from jaxreg.results import Path as Path
+    from jaxreg.status import ConvergenceWarning as ConvergenceWarning
+    from jaxreg.status import DivergenceError as DivergenceError
+    from jaxreg.status import GridWarning as GridWarning
+    from jaxreg.status import JaxregWarning as JaxregWarning
+    from jaxreg.status import RankWarning as RankWarning
+    from jaxreg.status import Status as Status
+
+_SUBMODULES = ("losses", "plots", "prox")
+_EXPORTS = {
+    "cli.model": ("load",),
+    "data.summary": ("Summary", "summarize"),
+    "fitting.closed_form": ("ols", "ridge"),
+    "fitting.l1": ("elastic_net", "lasso"),
+    "fitting.paths": ("path",),
+    "fitting.validation": ("cross_validate",),
+    "results": ("CrossValidation", "Fit", "Params", "Path"),
+    "status": (
+        "ConvergenceWarning",
+        "DivergenceError",
+        "GridWarning",
+        "JaxregWarning",
+        "RankWarning",
+        "Status",
+    ),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted([*_SUBMODULES, *_HOMES])
 
 
-class JaxregWarning(UserWarning):
-    """A fit kept its numbers, but they need a second look."""
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"jaxreg.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jaxreg.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

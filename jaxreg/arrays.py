@@ -1,0 +1,126 @@
+"""What lets one piece of code serve both concrete NumPy arrays and JAX tracers."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Array = Any  # NumPy's or JAX's
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def in_jax(*trees: Any) -> bool:
+    """Whether any leaf is a JAX array. Under a bare `grad`, what is `frozen` is one without being traced."""
+    return namespace(*jax.tree.leaves(trees)) is jnp
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any argument is a JAX array, else `numpy`."""
+    return jnp if any(type(a) is not np.ndarray and isinstance(a, jax.Array) for a in arrays) else np
+
+
+def frozen(tree: T) -> T:
+    """Stop derivatives, and leave concrete arrays concrete."""
+    return jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree)
+
+
+def stack(trees: Sequence[T]) -> T:
+    return jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *trees)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf; `index` may be traced."""
+    return jax.tree.map(lambda leaf: namespace(leaf, index).asarray(leaf)[index], tree)
+
+
+def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
+    """Stack `function(0) … function(count − 1)`; under a transform it is compiled once."""
+    if count == 1:
+        return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
+    return lax.map(function, jnp.arange(count)) if traced else stack([function(i) for i in range(count)])
+
+
+def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -> T:
+    """`careful()` if `needed`, else `quick()`.
+
+    Under `vmap` the whole batch takes one branch. A `cond` for each lane would run both, and
+    independent batched factorisations can deadlock XLA's CPU thread pool.
+    """
+    if is_traced(needed):
+        return lax.cond(_in_any_lane(needed), careful, quick)
+    return careful() if needed else quick()
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _(axis_size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _in_any_lane(flags.any()), False
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Ask for the highest precision in every product: float32 means TF32 on a GPU, bfloat16 on a TPU."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Overflow and NaN are found in the results and reported by name, so NumPy need not warn.
+        with jax.default_matmul_precision("highest"), np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    return call
+
+
+@contextmanager
+def eagerly(on_host: bool = True) -> Iterator[None]:
+    """Run JAX on concrete arrays now, with float64 available, even under a caller's transform.
+
+    `ensure_compile_time_eval` would do, but it compiles every constant inside a kernel separately.
+    """
+    place = jax.default_device("cpu") if on_host and _has_second_backend() else nullcontext()
+    with jax.core.eval_context(), jax.enable_x64(True), place:
+        yield
+
+
+@functools.cache
+def _has_second_backend() -> bool:
+    allowed = jax.config.jax_platforms
+    return jax.default_backend() != "cpu" and (not allowed or "cpu" in allowed)
+
+
+def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit` with these static names, which runs `eagerly` and returns NumPy when given only NumPy."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        jitted = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            if in_jax(args, kwargs):
+                return jitted(*args, **kwargs)
+            with eagerly():
+                return jax.tree.map(np.asarray, jitted(*args, **kwargs))
+
+        return call
+
+    return decorate
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """A float64 buffer that JAX can read in place; any other is copied on each call."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size].reshape(shape)

@@ -1,0 +1,1 @@
+"""Input checks, and the reductions that read the rows once."""

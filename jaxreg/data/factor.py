@@ -1,0 +1,94 @@
+"""The triangular factor of the centred rows: the accurate reduction. It never carries derivatives."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.arrays import Array, namespace
+from jaxreg.data.moments import Moments, spread_of
+from jaxreg.data.rows import Rows
+from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
+
+# Taking the explained part from yᵀy loses as many digits as this ratio has.
+_NEAR_EXACT = 1e-3
+
+
+class Factor(NamedTuple):
+    """With X and y centred, mean_w[(y − Xβ)²] = ‖qty − r·β‖² + rss for every β."""
+
+    r: Array  # (p, p), upper triangular
+    qty: Array  # (p, k)
+    rss: Array  # (k,)
+
+
+def triangularise(X: Array, y: Array) -> Factor:
+    """Householder QR of X (…, m, p), applied to y (…, m, k)."""
+    xp, (m, p), k = namespace(X, y), X.shape[-2:], y.shape[-1]
+    if m < p:
+        X, y = (xp.pad(a, [(0, 0)] * (a.ndim - 2) + [(0, p - m), (0, 0)]) for a in (X, y))
+    if k > p:  # factorising many targets along with X would cost k²
+        q, r = xp.linalg.qr(X)
+        qty = q.mT @ y
+        return Factor(r, qty, ((y - q @ qty) ** 2).sum(-2))
+    both = xp.linalg.qr(xp.concatenate([X, y], axis=-1), mode="r")
+    return Factor(both[..., :p, :p], both[..., :p, p:], (both[..., p:, p:] ** 2).sum(-2))
+
+
+def extend(factor: Factor, X: Array, y: Array) -> Factor:
+    """The factor after adding rows that are already centred and weighted."""
+    xp = namespace(factor.r, X)
+    grown = triangularise(xp.concatenate([factor.r, X]), xp.concatenate([factor.qty, y]))
+    return grown._replace(rss=grown.rss + factor.rss)
+
+
+def by_householder(rows: Rows, moments: Moments) -> Factor:
+    """QR of the centred rows, block by block."""
+    xp, (p, k) = namespace(rows.X), moments.xy.shape
+    total = xp.where(moments.weight > 0, moments.weight, 1)
+    factor = Factor(np.zeros((0, p)), np.zeros((0, k)), np.zeros(k))
+    for block in rows.blocks(moments.origin, dense=True):
+        root = xp.sqrt((1 if block.weights is None else block.weights[:, None]) / total)
+        X, y = (block.X - moments.offset[:p]) * root, (block.y - moments.offset[p:]) * root
+        factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, rows.block_size)
+    return factor
+
+
+def _by_tree(X: Array, y: Array, size: int) -> Factor:
+    """One long QR loses digits with the length of its sums; a tree of short ones does not."""
+    if len(X) <= 2 * size:
+        return triangularise(X, y)
+    leaves = triangularise(*(jnp.pad(a, [(0, -len(a) % size), (0, 0)]).reshape(-1, size, a.shape[1]) for a in (X, y)))
+    root = _by_tree(leaves.r.reshape(-1, X.shape[1]), leaves.qty.reshape(-1, y.shape[1]), size)
+    return root._replace(rss=root.rss + leaves.rss.sum(0))
+
+
+def by_cholesky(rows: Rows | None, moments: Moments) -> Factor | None:
+    """The factor from concrete moments, or None where that would be less accurate than QR."""
+    constant = moments.x_variance == 0
+    coef, r, amplification = solve_positive(add_diagonal(moments.xx, constant), moments.xy)
+    if amplification > WELL_CONDITIONED:
+        return None
+    r = r * ~constant
+    qty = r @ coef
+    rss = moments.yy - (qty**2).sum(0)
+    if (rss < _NEAR_EXACT * moments.yy).any():
+        if rows is None or not rows.on_host:
+            return None
+        level = moments.offset[len(r) :] - moments.offset[: len(r)] @ coef
+        rss = np.zeros_like(rss)
+        for block in rows.blocks(moments.origin):
+            squares = (block.y - block.X @ coef - level) ** 2
+            rss += (squares.sum(0) if block.weights is None else block.weights @ squares) / moments.weight
+    return Factor(r, qty, rss)
+
+
+def pool_factors(parts: Moments, factors: Factor, include: Array | float = 1) -> Factor:
+    """The factor of the union of stacked parts, as `pool` gives its moments."""
+    xp, (p, k) = namespace(factors.r, include), factors.qty.shape[1:]
+    share, _, _, spread = spread_of(parts, include)
+    root = xp.sqrt(share)[:, None, None]
+    X = root * xp.concatenate([factors.r, spread[:, None, :p]], axis=1)
+    y = root * xp.concatenate([factors.qty, spread[:, None, p:]], axis=1)
+    pooled = triangularise(X.reshape(-1, p), y.reshape(-1, k))
+    return pooled._replace(rss=pooled.rss + share @ factors.rss)

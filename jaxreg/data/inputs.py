@@ -1,0 +1,160 @@
+"""Check the user's arguments, and settle where and in what precision the work is done: X decides."""
+
+import numbers
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.arrays import Array, is_traced, namespace
+from jaxreg.data.moments import Moments
+from jaxreg.data.rows import Rows
+from jaxreg.frames import (
+    Names,
+    as_matrix,
+    as_numbers,
+    column_names,
+    describe_columns,
+    is_sparse,
+    require_finite,
+)
+
+MAX_SQUARE = 25_000  # the side of the largest square matrix built: 5 GB in float64
+
+
+@dataclass(frozen=True)
+class Table:
+    """Checked rows, and what is remembered of the form that they came in."""
+
+    rows: Rows
+    names: Names
+    single_target: bool  # y was (n,)
+    resolution: float  # eps of the dtype that X was rounded to
+    like: Array | None  # X, if it was a JAX array: results take its dtype and device
+    shift: Array | None  # (p,) taken from X in float64 before it was handed to JAX
+    valid: Array  # False if traced weights are unusable
+
+
+def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: bool = False) -> Table:
+    """Check shapes, y and the weights. X is checked through its moments, which spares a pass over it."""
+    if y is None:
+        raise ValueError("y is missing: only a Summary stands for both X and y")
+    names, X, y = names or column_names(X), as_matrix(X, names), as_numbers(y, "y")
+    n = X.shape[0]
+    if 0 in X.shape or 0 in y.shape:
+        raise ValueError(f"X and y must not be empty, but have shapes {X.shape} and {y.shape}")
+    if y.ndim not in (1, 2) or is_sparse(y):
+        raise ValueError(f"y must be a dense array of shape (rows,) or (rows, targets), not {y.shape}")
+    if len(y) != n:
+        raise ValueError(f"X has {n} rows, but y has {len(y)}")
+    if weights is not None and (weights := as_numbers(weights, "sample_weight")).shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},), one for each row, not {weights.shape}")
+
+    like = X if isinstance(X, jax.Array) else None
+    dtype = np.dtype(float) if like is None else jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
+    resolution, shift = (
+        float(np.finfo(dtype if like is not None and X.dtype.kind == "f" else float).eps),
+        None,
+    )
+    if not is_traced(X, y, weights) and (like is None or _best_on_host(X)):
+        X, dtype = _canonical_sparse(X) if is_sparse(X) else np.asarray(X), np.dtype(float)
+    elif like is not None:
+        X = X.astype(dtype)
+    elif is_sparse(X):
+        raise ValueError("a sparse X needs concrete y and sample_weight; only the penalty may be traced")
+    else:
+        require_finite(X, "X", names)
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        if may_shift and dtype != np.float64:  # float32 would lose the spread of a column of timestamps
+            shift = Rows(X, np.zeros((n, 1)), None).origin()[:-1]
+        X = jnp.asarray(X if shift is None else X - shift, dtype)
+
+    def cast(array: Array) -> Array:
+        stays = isinstance(X, jax.Array) and isinstance(array, jax.Array)
+        return array.astype(dtype) if stays else np.asarray(array, dtype)
+
+    valid, weights = True, None if weights is None else cast(weights)
+    if weights is not None:
+        valid = _check_weights(weights)
+    rows = Rows(X, cast(y).reshape(n, -1), weights)
+    return Table(rows, names, y.ndim == 1, resolution, like, shift, valid)
+
+
+def _best_on_host(X: jax.Array) -> bool:
+    """NumPy reads an array on one CPU device in place, and the routes for wide data pick columns on the host."""
+    devices = X.devices()
+    return (len(devices) == 1 and devices.pop().platform == "cpu") or (X.shape[1] > len(X) and X.is_fully_addressable)
+
+
+def _canonical_sparse(X: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    X = csr_array(X, dtype=np.float64)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _check_weights(weights: Array) -> Array:
+    usable = (weights.min() >= 0) & (weights.sum() < np.inf)
+    if not is_traced(usable) and not usable:
+        require_finite(weights, "sample_weight")
+        row = int(weights.argmin())
+        raise ValueError(f"sample_weight must not be negative or overflow, but is {weights[row]} at row {row}")
+    return usable
+
+
+def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:
+    """Whether the data was usable. If it is concrete and was not, raise an error that names the cause."""
+    bad = moments.unrepresentable()
+    if is_traced(bad):
+        return ~bad.any()
+    if bad.any():
+        if rows is not None and getattr(rows.X, "is_fully_addressable", True):
+            require_finite(rows.X, "X", names)
+            require_finite(rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y, "y")
+        columns = np.flatnonzero(bad[: len(moments.xy)]).tolist()
+        culprit = f"X {describe_columns(columns, names)}" if columns else "y"
+        raise ValueError(f"{culprit} is not finite, or too large or small to square in {moments.xx.dtype}: rescale it")
+    return True
+
+
+def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most: float = np.inf) -> tuple[Array, Array]:
+    """A finite option in [0, most], and whether it is one. A concrete value that is not raises."""
+    if value is None:
+        raise ValueError(f"{name} is required")
+    if type(value) is float and 0 <= value < np.inf and value <= most and not shape:
+        return np.dtype(dtype).type(value), True
+    array = as_numbers(value, name)
+    if array.shape != shape:
+        wanted = f"have shape {shape}" if shape else "be one number"
+        raise ValueError(f"{name} must {wanted}, but has shape {array.shape}")
+    traced = is_traced(array)
+    array = array.astype(jax.dtypes.canonicalize_dtype(dtype)) if traced else np.asarray(array, dtype)
+    usable = (array >= 0) & (array <= most) & (array < np.inf)
+    if traced:
+        return namespace(array).where(usable, array, 0), usable.all()
+    if not usable.all():
+        wanted = "finite and not negative" if most == np.inf else f"between 0 and {most:g}"
+        raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
+    return array, True
+
+
+def require_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(map(repr, choices))}")
+
+
+def require_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def require_square_fits(side: int) -> None:
+    if side > MAX_SQUARE:
+        raise ValueError(f"this fit needs a {side:,}×{side:,} matrix; the limit is {MAX_SQUARE:,} a side")

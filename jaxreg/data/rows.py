@@ -1,0 +1,109 @@
+"""The rows of a problem, and reading them in blocks that fit the cache."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, frozen, namespace
+from jaxreg.frames import is_sparse
+
+_BLOCK_ELEMENTS = 2**17
+_ORIGIN_ROWS = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    """X (n, p), y (n, k) and weights (n,) or None.
+
+    On the host, X is a NumPy or SciPy array of any real dtype, and y and the weights are float64.
+    Otherwise X is a JAX array, and all three have its dtype.
+    """
+
+    X: Array
+    y: Array
+    weights: Array | None
+
+    @property
+    def on_host(self) -> bool:
+        return not isinstance(self.X, jax.Array)
+
+    @property
+    def block_size(self) -> int:
+        """Rows in a block: about 1 MB, but enough that a p×p update is worth making."""
+        p, k = self.X.shape[1], self.y.shape[1]
+        return max(_BLOCK_ELEMENTS // (p + k), 4 * p)
+
+    def take(self, index: Any) -> "Rows":
+        return jax.tree.map(lambda array: _take_rows(array, index), self)
+
+    def blocks(self, origin: Array | None = None, size: int | None = None, dense: bool = False) -> Iterator["Rows"]:
+        """Floating-point blocks of rows, less `origin` (p + k,). A block may be a view: never write to one."""
+        (n, p), size = self.X.shape, size or self.block_size
+        if not self.on_host:
+            yield self if origin is None else Rows(self.X - origin[:p], self.y - origin[p:], self.weights)
+            return
+        moves = origin is not None and bool(origin[:p].any())
+        for start in range(0, n, size):
+            part = slice(start, start + size)
+            X, y = self.X if size >= n else self.X[part], self.y[part]
+            if dense and is_sparse(X):
+                X = X.toarray()
+            yield Rows(
+                _subtract(X, origin[:p]) if origin is not None and moves else X.astype(np.float64, copy=False),
+                y if origin is None else y - origin[p:],
+                None if self.weights is None else self.weights[part],
+            )
+
+    def origin(self) -> Array:
+        """A point (p + k,) near the mean of [X, y], and exactly on each constant column.
+
+        Products about it lose nothing to cancellation. It is zero for host columns that are
+        about centred already, which spares the subtraction.
+        """
+        if is_sparse(self.X):
+            return self._sparse_origin()
+        rows = frozen(self)
+        xp = namespace(rows.X)
+        part = slice(None, None, max(1, len(rows.X) // _ORIGIN_ROWS)) if self.on_host else slice(None)
+        # A row that counts, so that a column which is constant over those rows comes out exact.
+        anchor = 0 if rows.weights is None else xp.argmax(rows.weights)
+        first = xp.concatenate([rows.X[anchor], rows.y[anchor]], dtype=rows.y.dtype)
+        moved = xp.concatenate([rows.X[part], rows.y[part]], axis=1, dtype=rows.y.dtype) - first
+        weights = xp.ones(len(moved), moved.dtype) if rows.weights is None else rows.weights[part]
+        share = weights / xp.maximum(weights.sum(), np.finfo(moved.dtype).tiny)
+        step = share @ moved
+        origin = first + step
+        if self.on_host and len(rows.X) * len(first) > _BLOCK_ELEMENTS:
+            p = rows.X.shape[1]
+            if (origin**2 <= 4 * (share @ moved**2 - step**2))[:p].all():
+                origin[:p] = 0
+        return origin
+
+    def _sparse_origin(self) -> Array:
+        """Only a column that is mostly stored can have a mean beyond its sd, so only those move."""
+        weights = np.ones(self.X.shape[0]) if self.weights is None else self.weights
+        stored = type(self.X)((np.ones(self.X.nnz), self.X.indices, self.X.indptr), shape=self.X.shape)
+        full = np.flatnonzero(weights @ stored > weights.sum() / 2)
+        p = self.X.shape[1]
+        origin = np.zeros(p + self.y.shape[1])
+        origin[np.r_[full, p : len(origin)]] = Rows(self.X[:, full].toarray(), self.y, self.weights).origin()
+        return origin
+
+
+def _take_rows(array: Array, index: Any) -> Array:
+    if type(array) is np.ndarray and not isinstance(index, slice):
+        if array.flags.c_contiguous:
+            return array.take(index, axis=0)
+        if array.flags.f_contiguous:
+            return array.T.take(index, axis=1).T
+    return array[index]
+
+
+def _subtract(X: Array, origin: np.ndarray) -> Array:
+    if not is_sparse(X):
+        return np.subtract(X, origin, dtype=np.float64)
+    return X - type(X)(np.ones((X.shape[0], 1))) @ type(X)(origin[None])

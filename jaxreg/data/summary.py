@@ -1,0 +1,141 @@
+"""The `Summary`: all that squared loss needs to know of any number of rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, frozen, is_traced, namespace, precise, stack
+from jaxreg.data.factor import Factor, pool_factors
+from jaxreg.data.inputs import check_moments, read_table, require_square_fits
+from jaxreg.data.moments import Moments, pool
+from jaxreg.data.reduction import factor_of, moments_of
+from jaxreg.frames import Names
+from jaxreg.results import Fit, Params, Path
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """Stands for `X, y` in any fit that does not need the rows. It is an immutable pytree, and pickles."""
+
+    moments: Moments
+    factor: Factor
+    feature_names: Names = field(metadata={"static": True})
+    single_target: bool = field(metadata={"static": True})
+    resolution: float = field(metadata={"static": True})  # eps of the dtype that X was rounded to
+
+    @property
+    def n_rows(self) -> Array:
+        """The number of rows of positive weight."""
+        return self.moments.count if is_traced(self.moments.count) else int(self.moments.count)
+
+    @property
+    def weight(self) -> Array:
+        return self.moments.weight
+
+    @property
+    def x_mean(self) -> Array:
+        return self.moments.x_mean
+
+    @property
+    def x_sd(self) -> Array:
+        return self.moments.x_variance**0.5
+
+    @property
+    def y_mean(self) -> Array:
+        return self._like_y(self.moments.y_mean)
+
+    @property
+    def y_sd(self) -> Array:
+        return self._like_y(self.moments.yy**0.5)
+
+    @precise
+    def merge(self, *others: "Summary") -> "Summary":
+        """The summary of these rows and the others' together."""
+        everything = [self, *others]
+        moments, factors = stack_summaries(everything)
+        return replace(
+            self,
+            moments=pool(moments),
+            factor=pool_factors(*frozen((moments, factors))),
+            feature_names=next((each.feature_names for each in everything if each.feature_names), None),
+            resolution=max(each.resolution for each in everything),
+        )
+
+    @precise
+    def mean_squared_error(self, model: Fit | Path | Params) -> Array:
+        """The model's weighted mean squared error on these rows, in the shape of its intercept."""
+        coef, intercept = model.coef, model.intercept
+        if coef.shape[-1] != len(self.x_mean):
+            raise ValueError(f"the model has {coef.shape[-1]} columns, but the summary has {len(self.x_mean)}")
+        target = self._like_y(self.factor.qty).T
+        bias = self.y_mean - coef @ self.x_mean - intercept
+        return ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2
+
+    def _like_y(self, array: Array) -> Array:
+        return array[..., 0][()] if self.single_target else array
+
+    def __repr__(self) -> str:
+        p, k = self.moments.xy.shape[-2:]
+        return f"Summary(rows={self.moments.count}, columns={p}, targets={k})"
+
+
+def stack_summaries(summaries: Sequence[Summary]) -> tuple[Moments, Factor]:
+    """Stack summaries of the same columns and targets."""
+    if len(shapes := {each.moments.xy.shape for each in summaries}) > 1:
+        raise ValueError(f"summaries differ in their numbers of (columns, targets): {sorted(shapes)}")
+    if len(names := {each.feature_names for each in summaries} - {None}) > 1:
+        raise ValueError(f"summaries differ in their column names or order: {names.pop()} and {names.pop()}")
+    return stack([(each.moments, each.factor) for each in summaries])
+
+
+@precise
+def summarize(
+    batches: Iterable[Sequence[Any]],
+    *,
+    feature_names: Sequence[str] | None = None,
+    start: Summary | None = None,
+) -> Summary:
+    """Read batches of `(X, y)` or `(X, y, weights)` once, in memory that does not grow with the rows.
+
+    Data frames are matched by name to the first batch. A bad batch raises a `ValueError` that gives
+    its position, and whose `summary` attribute holds the batches before it: pass that as `start` to go on.
+    """
+    total = start
+    names = tuple(feature_names) if feature_names is not None else None
+    for position, batch in enumerate(batches):
+        try:
+            total = _add_batch(total, batch, total.feature_names if total else names)
+        except ValueError as cause:
+            error = ValueError(f"batch {position}: {cause}")
+            error.summary = total  # type: ignore[attr-defined]
+            raise error from None
+    if total is None:
+        raise ValueError("batches is empty: there are no rows to summarize")
+    return total
+
+
+def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Summary | None:
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("each batch must be (X, y) or (X, y, weights); for a single one, pass [(X, y)]")
+    X, y, weights = (*batch, None)[:3]
+    if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):
+        return total
+    table = read_table(X, y, weights, names)
+    shape = table.rows.X.shape[1], table.rows.y.shape[1]
+    expected = total.moments.xy.shape if total else (len(names) if names else shape[0], shape[1])
+    if shape != expected:
+        raise ValueError("it has {} columns and {} targets, where {} and {} were expected".format(*shape, *expected))
+    require_square_fits(shape[0])
+    moments = moments_of(table.rows)
+    check_moments(moments, table.rows, table.names)
+    factor = factor_of(table.rows, moments)
+    if is_traced(moments):
+        moments = replace(moments, yy=namespace(moments.yy).where(table.valid, moments.yy, np.nan))
+    else:  # merges are made in float64, whatever a device reduced its rows in
+        moments, factor = jax.tree.map(lambda a: np.asarray(a, float), (moments, factor))
+    summary = Summary(moments, factor, table.names, table.single_target, table.resolution)
+    return total.merge(summary) if total else summary

@@ -1,0 +1,1 @@
+"""The front doors: check the input, choose a route, unscale and report."""

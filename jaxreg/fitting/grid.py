@@ -1,0 +1,218 @@
+"""Solve one sample along a grid of λ, by whichever route suits it; and choose that grid."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
+from jaxreg.data.inputs import require_choice, require_count
+from jaxreg.data.sample import Sample
+from jaxreg.fitting.closed_form import MAX_ERROR
+from jaxreg.fitting.problem import Problem
+from jaxreg.frames import as_numbers
+from jaxreg.solvers import implicit
+from jaxreg.solvers.certificate import Objective
+from jaxreg.solvers.columns import Columns, operator_of
+from jaxreg.solvers.continuation import Schedule, Trail, follow
+from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.solvers.working_set import follow_by_working_set
+from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
+
+METHODS = ("auto", "cd", "fista")
+DEFAULT_TOL = 1e-6
+DEFAULT_MAX_ITER = 20_000
+MAX_GRID = 100_000
+_RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
+
+
+class Search(NamedTuple):
+    """How the iterative solvers are to run."""
+
+    method: str
+    tol: Array
+    max_iter: int
+    positive: bool
+    start: Array | None  # (k, p) in the user's units
+
+    @classmethod
+    def read(cls, problem: Problem, method: str, tol: Any, max_iter: int, positive: bool, init: Any) -> "Search":
+        require_choice(method, "method", METHODS)
+        tol, max_iter = problem.option(tol, "tol"), require_count(max_iter, "max_iter")
+        return cls(method, tol, max_iter, bool(positive), problem.start(init))
+
+    def is_ridge(self, l1: Array) -> bool:
+        """Whether the closed form applies: there is known to be no L1 term, and no solver was named."""
+        return self.method == "auto" and not self.positive and not in_jax(l1) and l1 == 0
+
+
+class Solutions(NamedTuple):
+    z: Array  # (L, k, p)
+    status: Array  # (L,)
+    n_iter: Array  # (L,)
+    optimality: Array  # (L,)
+
+
+def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, traced: bool) -> Solutions:
+    """The solutions at `lams` (L,), in that order."""
+    if search.is_ridge(l1_ratio):
+        return ridge_solutions(RidgeFamily(sample, lams.min()), lams, traced)
+    xp = namespace(lams, search.tol)
+    order = xp.argsort(-frozen(lams))
+    descending = xp.asarray(lams)[order]
+    if search.start is None and sample.may_have_free_columns:
+        search = search._replace(start=_without_penalised_columns(sample, search) / sample.scale)
+    # A grid that starts low, or jumps, is approached by the same steps as a single fit.
+    steps = approach(sample, descending[0], l1_ratio, search)
+    visited = namespace(steps, lams).concatenate([steps, descending])
+    tols = xp.concatenate([xp.full(len(steps), 1e-3, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)])
+    trail = walk(sample, Schedule.padded(visited, tols, search.max_iter, 2**31), l1_ratio, search)
+    kept = len(steps) + xp.argsort(order)
+    trail = take(trail, slice(len(steps), None) if not in_jax(order) and (np.diff(order) == 1).all() else kept)
+    return certified(sample, trail, lams, l1_ratio, search, traced)
+
+
+def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions:
+    z, error, undetermined = (
+        family.solve(frozen(lams)),
+        family.spectrum.error(frozen(lams)),
+        family.undetermined(lams),
+    )
+    if traced:
+        z = implicit.differentiable(family.sample, z, lams, 0, unique=~undetermined)
+    xp = namespace(error)
+    status = xp.where(error > MAX_ERROR, Status.NOT_CONVERGED.value, undetermined * Status.RANK_DEFICIENT.value)
+    return Solutions(z, status.astype(np.int32), xp.zeros(len(lams), np.int32), error)
+
+
+def certified(sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, search: Search, traced: bool) -> Solutions:
+    """Judge each λ of a trail by its worst target."""
+    z = implicit.differentiable(sample, trail.z, lams, l1_ratio, search.positive) if traced else trail.z
+    status = (~trail.passed.all(axis=1) * Status.NOT_CONVERGED.value).astype(np.int32)
+    return Solutions(z, status, trail.n_iter.max(axis=1), trail.gap.max(axis=1))
+
+
+def approach(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Array:
+    """Steps from the top of the path down to just above `lam`: a small λ is slow to solve from zero."""
+    xp = namespace(lam, l1_ratio, sample.target, sample.l1_weights)
+    lam, top = frozen((lam, _top(sample, sample.target, search.positive) / xp.maximum(l1_ratio, 1e-3)))
+    if search.start is not None and not sample.may_have_free_columns:
+        return xp.zeros(0, top.dtype)
+    steps = top * 0.5 ** np.arange(1, 28, dtype=top.dtype)
+    # Under a transform the number of steps is fixed; a repeated λ costs next to nothing.
+    return xp.maximum(steps, lam) if in_jax(steps, lam) else steps[steps > 1.2 * lam]
+
+
+def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search, only_try: bool = False) -> Any:
+    """The `Trail` of each target, with arrays of shape (length, k, …).
+
+    With `only_try`, None if a working set turns out not to pay.
+    """
+    weights = frozen((l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights))
+    targets, variances, schedule = frozen((sample.target * sample.varies, sample.moments.yy, schedule))
+    starts = 0 * targets if search.start is None else frozen(search.start) * sample.scale * sample.varies
+    starts = namespace(starts).maximum(starts, 0) if search.positive else starts
+    traced = in_jax(weights, targets, schedule, starts)
+    method = "cd" if search.method == "auto" and not traced else search.method
+    columns = Columns(sample) if sample.by_columns else None
+    operator = None if columns else frozen(operator_of(sample))
+
+    def for_target(index: Any) -> Trail:
+        target, variance, start = take((targets, variances, starts), index)
+        objective = Objective(target, variance, *weights, np.bool_(search.positive), None)
+        if columns and not traced and not columns.sparse:
+            trail = follow_by_working_set(columns, objective, schedule, start, method)
+            if trail or only_try:
+                return trail  # type: ignore[return-value]
+        trail = follow(frozen(columns.operator) if columns else operator, objective, schedule, start, method=method)
+        return take(trail, slice(int(schedule.length)))
+
+    if only_try and (first := for_target(0)) is None:
+        return None
+    trails = each((lambda _: first) if only_try else for_target, len(targets), traced)
+    trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), trails)
+    return trails if not traced and sample.varies.all() else trails._replace(z=trails.z * sample.varies)
+
+
+def read_grid(problem: Problem, lams: Any) -> Array | int:
+    """The caller's λ values (L,), or how many to choose."""
+    if isinstance(lams, numbers.Integral):
+        count = require_count(lams, "lams")
+    else:
+        lams = as_numbers(lams, "lams")
+        if lams.ndim != 1 or not lams.size:
+            raise ValueError(f"lams must be a count or a non-empty 1-D array, but has shape {lams.shape}")
+        count = len(lams)
+    if count > MAX_GRID:
+        raise ValueError(f"lams asks for {count:,} values; the limit is {MAX_GRID:,}")
+    return count if isinstance(lams, numbers.Integral) else problem.option(lams, "lams", (count,))
+
+
+def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, traced: bool) -> Array:
+    """`count` values, evenly spaced in log λ, from where the penalty is everything to where it is little."""
+    moments, weights = sample.moments, sample.l2_weights
+    xp = namespace(weights, moments.yy, l1_ratio)
+    # No λ zeroes a ridge fit, so its grid is set by the mean eigenvalue instead.
+    counted = sample.varies & (weights > 0)
+    total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
+    top = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype)
+    depth = _RIDGE_DEPTH
+    if in_jax(l1_ratio) or l1_ratio > 0:
+        slopes = sample.target
+        if sample.may_have_free_columns:
+            z = _without_penalised_columns(sample, search, traced)
+            operator = operator_of(sample)
+            slopes = slopes - (jax.vmap(operator.times)(z) if traced else _times(sample, z))
+        has_l1 = l1_ratio > 0
+        top = xp.where(has_l1, _top(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
+        # Integer weights count as rows.
+        is_wide = len(weights) > xp.maximum(moments.count, moments.weight)
+        depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
+    return xp.where(top > 0, top, 1) * depth ** np.linspace(0, 1, count, dtype=total.dtype)
+
+
+def _top(sample: Sample, slopes: Array, positive: bool) -> Array:
+    """The least lam·l1_ratio at which no penalised coefficient leaves zero, given the slopes (k, p) there."""
+    xp, weights = namespace(slopes, sample.l1_weights), sample.l1_weights
+    penalised = sample.varies & (weights > 0)
+    return xp.maximum((slopes if positive else abs(slopes)) * penalised / xp.where(penalised, weights, 1), 0).max()
+
+
+def _without_penalised_columns(sample: Sample, search: Search, traced: bool = False) -> Array:
+    """z (k, p) at the top of the path, where only unpenalised columns are in use."""
+    weights, xp = frozen(sample.l1_weights), namespace(sample.l1_weights, sample.moments.yy)
+    # No slope exceeds the sd of y, so at this λ no penalised column can enter.
+    lam = (2 * frozen(sample.moments.yy).max() ** 0.5 / xp.where(weights > 0, weights, np.inf).min())[None]
+    schedule = Schedule.padded(lam, 0 * lam, search.max_iter, search.max_iter)
+    z = walk(sample, schedule, 1, search._replace(start=None)).z
+    return (implicit.differentiable(sample, z, lam, 1, search.positive) if traced else z)[0]
+
+
+def _times(sample: Sample, z: Array) -> Array:
+    """z (k, p) times the Gram matrix, on the host."""
+    if not sample.by_columns:
+        return z @ sample.gram
+    columns, used = Columns(sample), np.flatnonzero(z.any(axis=0))
+    return columns.correlate(z[:, used] @ columns.take(used).T * columns.share)
+
+
+def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -> None:
+    """Warn of the points of an eager fit that are unconverged or undetermined."""
+    status = np.asarray(solutions.status)
+    if (failed := status == Status.NOT_CONVERGED).any():
+        place = f"lam={lams[failed][0]:.3g}" + (f" and {failed.sum() - 1} more" if failed.sum() > 1 else "")
+        iterated = solutions.n_iter[failed].any()
+        advice = (
+            f"raise max_iter (now {search.max_iter})" if iterated else "X is too ill-conditioned for so small a penalty"
+        )
+        worst = solutions.optimality[failed].max()
+        warn(
+            f"the fit{where} did not converge at {place} (optimality {worst:.1e}): {advice}",
+            ConvergenceWarning,
+        )
+    if (status == Status.RANK_DEFICIENT).any():
+        warn(
+            f"the unpenalised columns{where} depend on each other: returning the solution of least norm",
+            RankWarning,
+        )

@@ -1,0 +1,80 @@
+"""Triangular factors of small symmetric systems, for NumPy and JAX arrays alike.
+
+NumPy data stays with NumPy's LAPACK. JAX calls a second BLAS, and two thread pools that spin on the
+same cores double the time of a factorisation.
+"""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxreg.arrays import Array, namespace
+
+# The normal equations lose log10(amplification) digits. Up to here they are as accurate as QR.
+WELL_CONDITIONED = 200.0
+_PROBES = 3
+_LEAF = 48
+
+
+def cholesky(matrix: Array) -> Array:
+    """Upper triangular T with TᵀT = matrix; NaN if it is not positive definite."""
+    if namespace(matrix) is jnp:
+        return lax.linalg.cholesky(matrix, symmetrize_input=False).T
+    try:
+        return np.linalg.cholesky(matrix.T, upper=True)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def solve_triangle(triangle: Array, rhs: Array, transpose: bool = False) -> Array:
+    """T⁻¹·rhs, or T⁻ᵀ·rhs, for upper triangular T (p, p) and rhs (p, k)."""
+    if namespace(triangle, rhs) is jnp:
+        triangle, rhs = jnp.asarray(triangle), jnp.asarray(rhs)
+        return lax.linalg.triangular_solve(triangle, rhs, left_side=True, transpose_a=transpose)
+    # NumPy has no triangular solve, but LU of an upper triangle is plain back substitution.
+    if len(triangle) <= _LEAF:
+        if transpose:
+            return np.linalg.solve(triangle.T[::-1, ::-1], rhs[::-1])[::-1]
+        return np.linalg.solve(triangle, rhs)
+    half = len(triangle) // 2
+    first, corner, second = triangle[:half, :half], triangle[:half, half:], triangle[half:, half:]
+    if transpose:
+        top = solve_triangle(first, rhs[:half], True)
+        return np.concatenate([top, solve_triangle(second, rhs[half:] - corner.T @ top, True)])
+    bottom = solve_triangle(second, rhs[half:])
+    return np.concatenate([solve_triangle(first, rhs[:half] - corner @ bottom), bottom])
+
+
+def solve_factored(triangle: Array, rhs: Array) -> Array:
+    """(TᵀT)⁻¹·rhs."""
+    return solve_triangle(triangle, solve_triangle(triangle, rhs, transpose=True))
+
+
+def solve_positive(matrix: Array, rhs: Array) -> tuple[Array, Array, Array]:
+    """Solve by Cholesky. Returns the solution (p, k), the triangle, and the amplification.
+
+    The amplification is the Frobenius norm of the inverse of the matrix scaled to a unit diagonal,
+    estimated from a few random right-hand sides: times eps, it is the solution's relative error.
+    It is infinite if the factorisation fails.
+    """
+    xp = namespace(matrix, rhs)
+    triangle = cholesky(matrix)
+    size = xp.sqrt(matrix.diagonal())[:, None]
+    solved = solve_factored(triangle, xp.concatenate([size * _probes(len(matrix), matrix.dtype), rhs], axis=1))
+    amplification = xp.sqrt(((size * solved[:, :_PROBES]) ** 2).sum())
+    return solved[:, _PROBES:], triangle, xp.fmin(amplification, np.inf)
+
+
+def add_diagonal(matrix: Array, diagonal: Array) -> Array:
+    if namespace(matrix, diagonal) is jnp:
+        return matrix + jnp.diag(diagonal)
+    matrix = matrix.copy()
+    matrix.flat[:: len(matrix) + 1] += diagonal
+    return matrix
+
+
+@functools.lru_cache(maxsize=16)
+def _probes(size: int, dtype: np.dtype) -> np.ndarray:
+    return (np.random.default_rng(0).standard_normal((size, _PROBES)) / _PROBES**0.5).astype(dtype)

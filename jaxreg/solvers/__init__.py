@@ -1,0 +1,1 @@
+"""One algorithm a file, on centred columns of unit standard deviation."""

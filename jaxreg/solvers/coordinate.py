@@ -1,0 +1,151 @@
+"""Coordinate descent, accelerated.
+
+A sweep forwards and back is symmetric Gauss-Seidel. After each one comes the best step in the
+plane of that sweep and the step before, so once the signs have settled this is preconditioned
+conjugate gradients: correlated columns take tens of sweeps where plain descent takes thousands.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg.arrays import Array
+from jaxreg.prox import soft_threshold
+from jaxreg.solvers.certificate import Certificate, Objective, total
+from jaxreg.solvers.operators import Gram, Operator, at, put
+
+_SWEEPS_PER_ROUND = 60  # then G·z is formed afresh, before rounding can build up in the cache
+_WATCH_SHARE = 0.8  # a zero coefficient is watched through a round if pulled this share of its penalty
+
+
+class Point(NamedTuple):
+    """Everything here is linear in z, so points can be added and scaled."""
+
+    z: Array
+    cache: Any
+    product: Array  # G·z, on the watched columns
+
+
+class Listing(NamedTuple):
+    order: Array  # (p,) column numbers; only the first `length` matter
+    length: Array
+
+
+def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -> tuple[Array, Certificate, Array]:
+    """Returns the solution, its certificate from a fresh G·z, and the number of double sweeps."""
+
+    def one_round(carry: tuple[Point, Certificate, Array, Array]) -> tuple[Point, Certificate, Array, Array]:
+        point, _, n_iter, budget = carry
+        z, sweeps = _descend(operator, objective, point, budget)
+        point = _evaluate(operator, z)
+        n_iter += sweeps
+        return (
+            point,
+            objective.certify(z, point.product),
+            n_iter,
+            jnp.minimum(max_iter - n_iter, _SWEEPS_PER_ROUND),
+        )
+
+    # The first round has no budget, so it only evaluates the start: `_evaluate` is compiled once.
+    zero = jnp.zeros_like(max_iter)
+    start = (
+        Point(z, operator.empty(), z),
+        Certificate(jnp.array(jnp.inf, z.dtype), jnp.array(False)),
+        zero,
+        zero,
+    )
+    point, certificate, n_iter, _ = lax.while_loop(
+        lambda carry: ~carry[1].final & ((carry[2] < max_iter) | (carry[1].gap == jnp.inf) & (carry[2] == 0)),
+        one_round,
+        start,
+    )
+    return point.z, certificate, n_iter
+
+
+def _descend(operator: Operator, objective: Objective, point: Point, budget: Array) -> tuple[Array, Array]:
+    watched = (point.z != 0) | (objective.pull(objective.slope(point.z, point.product)) >= _WATCH_SHARE * objective.l1)
+    listing = None if isinstance(operator, Gram) else _list(watched)
+
+    def cycle(carry: tuple[Point, Point, Array, Array]) -> tuple[Point, Point, Array, Array]:
+        before, last_step, sweeps, _ = carry
+        moving = (before.z != 0) | (objective.pull(objective.slope(before.z, before.product)) > objective.l1)
+        z, cache = _sweep(operator, objective, before, _list(moving))
+        swept = Point(z, cache, _products(operator, cache, before.product, listing))
+        after, step = _accelerate(objective, before, swept, last_step)
+        return after, step, sweeps + 1, objective.certify(after.z, after.product).final
+
+    start = point, jax.tree.map(jnp.zeros_like, point), jnp.zeros_like(budget), jnp.array(False)
+    point, _, sweeps, _ = lax.while_loop(lambda carry: (carry[2] < budget) & ~carry[3], cycle, start)
+    return point.z, sweeps
+
+
+def _sweep(operator: Operator, objective: Objective, point: Point, listing: Listing) -> tuple[Array, Any]:
+    # Each turn applies the step found in the turn before. Reading and writing the cache in the
+    # other order makes XLA copy it every time, which triples the cost.
+    def turn(i: Array, carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
+        z, cache, j, step = carry
+        z, cache = put(z, j, at(z, j) + step), operator.add(cache, j, step)
+        j = at(listing.order, jnp.minimum(i, 2 * listing.length - 2 - i))
+        unpenalised = at(z, j) + at(objective.target, j) - operator.entry(cache, j)
+        best = soft_threshold(unpenalised, at(objective.l1, j), positive=objective.positive) / (1 + at(objective.l2, j))
+        return z, cache, j, best - at(z, j)
+
+    start = point.z, point.cache, jnp.int32(0), jnp.zeros((), point.z.dtype)
+    return lax.fori_loop(jnp.int32(0), 2 * listing.length, turn, start)[:2]
+
+
+def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) -> tuple[Point, Point]:
+    """The best point in the plane of the sweep and the last step that changes no sign, and the whole step to it."""
+    sweep = jax.tree.map(jnp.subtract, swept, before)
+    sign = jnp.sign(swept.z)
+    kinked = (objective.l1 > 0) | objective.positive
+    downhill = objective.slope(swept.z, swept.product) - objective.l1 * sign
+    curved = last.product + objective.l2 * last.z
+    ss, sl, ll, s_gain, l_gain, flips = total(
+        sweep.z * (sweep.product + objective.l2 * sweep.z),
+        sweep.z * curved,
+        last.z * curved,
+        sweep.z * downhill,
+        last.z * downhill,
+        (kinked & (sign != jnp.sign(before.z))).astype(sign.dtype),
+    )
+    determinant = ss * ll - sl**2
+    planar = determinant > jnp.sqrt(jnp.finfo(sign.dtype).eps) * jnp.abs(ss * ll)
+    usable = (flips == 0) & (ss > 0)
+    along_sweep = jnp.where(usable, jnp.where(planar, (s_gain * ll - l_gain * sl) / determinant, s_gain / ss), 0)
+    along_last = jnp.where(usable & planar, (l_gain * ss - s_gain * sl) / determinant, 0)
+    move = jax.tree.map(lambda s, t: along_sweep * s + along_last * t, sweep, last)
+
+    reach = jnp.where(kinked & (move.z * sign < 0), -swept.z / move.z, 1)
+    length = jnp.minimum(reach.min(), 1)
+    after = jax.tree.map(lambda start, step: start + length * step, swept, move)
+    after = after._replace(z=jnp.where((reach == length) & (length < 1), 0, after.z))
+    conjugate = usable & (length == 1)
+    return after, jax.tree.map(lambda s, m: jnp.where(conjugate, s + m, 0), sweep, move)
+
+
+def _evaluate(operator: Operator, z: Array) -> Point:
+    order, count = _list(z != 0)
+    cache = lax.fori_loop(0, count, lambda i, c: operator.add(c, at(order, i), at(z, at(order, i))), operator.empty())
+    everything = Listing(jnp.arange(len(z), dtype=jnp.int32), jnp.int32(len(z)))
+    return Point(z, cache, _products(operator, cache, z, everything))
+
+
+def _products(operator: Operator, cache: Any, stale: Array, listing: Listing | None) -> Array:
+    if listing is None or isinstance(operator, Gram):
+        return cache
+
+    def read(i: Array, products: Array) -> Array:
+        return put(products, at(listing.order, i), operator.entry(cache, at(listing.order, i)))
+
+    return lax.fori_loop(0, listing.length, read, stale)
+
+
+def _list(chosen: Array) -> Listing:
+    def append(j: Array, listing: Listing) -> Listing:
+        return Listing(put(listing.order, listing.length, j), listing.length + at(chosen, j).astype(jnp.int32))
+
+    empty = Listing(jnp.zeros(len(chosen), jnp.int32), jnp.int32(0))
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(chosen)), append, empty)

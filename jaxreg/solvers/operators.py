@@ -1,0 +1,106 @@
+"""Three ways to multiply by the Gram matrix G of the scaled columns.
+
+Each has `times`, for whole vectors, and the scalar steps of coordinate descent, which keep a cache
+that is linear in z: `add` moves one coordinate, and `entry` reads (G·z)ⱼ.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg.arrays import Array
+
+
+def at(array: Array, index: Array) -> Array:
+    """`array[index]`, without the test for a negative index that would slow a scalar loop."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def put(array: Array, index: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+class Gram(NamedTuple):
+    """G itself. The cache is G·z."""
+
+    matrix: Array  # (p, p)
+
+    def times(self, z: Array) -> Array:
+        return z @ self.matrix
+
+    def empty(self) -> Array:
+        return jnp.zeros(len(self.matrix), self.matrix.dtype)
+
+    def add(self, cache: Array, j: Array, step: Array) -> Array:
+        return cache + step * at(self.matrix, j)
+
+    def entry(self, cache: Array, j: Array) -> Array:
+        return at(cache, j)
+
+
+class DenseColumns(NamedTuple):
+    """The centred, scaled columns. The cache is the weighted fitted values."""
+
+    columns: Array  # (p, n)
+    share: Array  # (n,) weights that add up to 1
+
+    def correlate(self, values: Array) -> Array:
+        return values @ self.columns.T
+
+    def times(self, z: Array) -> Array:
+        return self.correlate(z @ self.columns * self.share)
+
+    def empty(self) -> Array:
+        return jnp.zeros_like(self.share)
+
+    def add(self, cache: Array, j: Array, step: Array) -> Array:
+        return cache + step * self.share * at(self.columns, j)
+
+    def entry(self, cache: Array, j: Array) -> Array:
+        return jnp.vdot(at(self.columns, j), cache)
+
+
+class SparseColumns(NamedTuple):
+    """Scaled columns in CSC form, centred only implicitly.
+
+    The cache is the weighted, uncentred fitted values, and their mean.
+    """
+
+    values: Array  # (stored,)
+    rows: Array  # (stored,)
+    starts: Array  # (p + 1,)
+    mean: Array  # (p,)
+    share: Array  # (n,) weights that add up to 1
+
+    def _owners(self) -> Array:
+        return jnp.repeat(jnp.arange(len(self.mean)), jnp.diff(self.starts), total_repeat_length=len(self.values))
+
+    def correlate(self, values: Array) -> Array:
+        sums = jax.ops.segment_sum(self.values * jnp.asarray(values)[self.rows], self._owners(), len(self.mean))
+        return sums - self.mean * values.sum()
+
+    def times(self, z: Array) -> Array:
+        fitted = jax.ops.segment_sum(self.values * jnp.asarray(z)[self._owners()], self.rows, len(self.share))
+        return self.correlate(self.share * (fitted - self.mean @ z))
+
+    def empty(self) -> tuple[Array, Array]:
+        return jnp.zeros_like(self.share), jnp.zeros((), self.share.dtype)
+
+    def add(self, cache: tuple[Array, Array], j: Array, step: Array) -> tuple[Array, Array]:
+        def add_one(i: Array, fitted: Array) -> Array:
+            row = at(self.rows, i)
+            return put(fitted, row, at(fitted, row) + step * at(self.share, row) * at(self.values, i))
+
+        fitted = lax.fori_loop(at(self.starts, j), at(self.starts, j + 1), add_one, cache[0])
+        return fitted, cache[1] + step * at(self.mean, j)
+
+    def entry(self, cache: tuple[Array, Array], j: Array) -> Array:
+        def add_one(i: Array, total: Array) -> Array:
+            return total + at(self.values, i) * at(cache[0], at(self.rows, i))
+
+        return lax.fori_loop(at(self.starts, j), at(self.starts, j + 1), add_one, -cache[1] * at(self.mean, j))
+
+
+Operator = Gram | DenseColumns | SparseColumns
