@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxreg import losses as losses
     from jaxreg import prox as prox
+    from jaxreg.data.features import polynomial_features as polynomial_features
     from jaxreg.data.summary import Summary as Summary
     from jaxreg.data.summary import summarize as summarize
     from jaxreg.fitting.closed_form import ols as ols
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _SUBMODULES = ("losses", "plots", "prox")
 _EXPORTS = {
     "cli.model": ("load",),
+    "data.features": ("polynomial_features",),
     "data.summary": ("Summary", "summarize"),
     "fitting.closed_form": ("ols", "ridge"),
     "fitting.l1": ("elastic_net", "lasso"),
