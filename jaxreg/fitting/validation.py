@@ -1,0 +1,237 @@
+"""Choosing λ by cross-validation."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, each, frozen, namespace, precise, stack, take
+from jaxreg.data.folds import Folds, folds_of_rows, folds_of_summaries
+from jaxreg.data.splits import read_folds
+from jaxreg.data.summary import Summary
+from jaxreg.fitting import grid
+from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
+from jaxreg.fitting.paths import as_path
+from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.frames import as_numbers
+from jaxreg.results import CrossValidation, Fit, with_named_status
+from jaxreg.solvers.leave_one_out import leave_one_out
+from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.status import GridWarning, Status, warn
+
+_WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
+_MAX_EXTENSIONS = 6
+
+
+class Curve(NamedTuple):
+    lams: Array  # (L,)
+    mean: Array  # (L,) or (L, k)
+    std: Array
+    status: Array  # (L,) the worst over the folds
+    n_iter: Array
+    optimality: Array
+
+
+@precise
+def cross_validate(
+    X: Any,
+    y: Any = None,
+    lams: Any = 100,
+    l1_ratio: Any = 1.0,
+    folds: Any = 10,
+    *,
+    seed: int = 0,
+    per_target: bool = False,
+    method: str = "auto",
+    tol: Any = DEFAULT_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    positive: bool = False,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    standardize: Any = True,
+    penalty_factor: Any = None,
+) -> CrossValidation:
+    """Held-out mean squared error along a `path`, and the fits on all rows at the best λ.
+
+    `folds` is a count (rows are shuffled by `seed`), a label for each row, (train, test) pairs of row
+    numbers, or "loo". Each training set is centred and scaled by itself, except in ridge's "loo",
+    which is exact for the scales of all rows. X may also be a list of `Summary`, one for each fold.
+    Given several `l1_ratio` values, the result is that of the best. `per_target` picks a λ for each target.
+
+    An eager call extends an automatic grid while the error is still falling at its edge.
+    """
+    summaries = X if isinstance(X, list | tuple) and X and isinstance(X[0], Summary) else None
+    if isinstance(X, Summary) or (summaries and len(summaries) < 2):
+        raise ValueError("one Summary has no rows to hold out: pass a list with one for each fold")
+    problem = prepare(
+        summaries[0].merge(*summaries[1:]) if summaries else X,
+        y,
+        fit_intercept=fit_intercept,
+        sample_weight=sample_weight,
+        standardize=standardize,
+        penalty_factor=penalty_factor,
+    )
+    lams, ratios = grid.read_grid(problem, lams), _read_ratios(problem, l1_ratio)
+    search = Search.read(problem, method, tol, max_iter, positive, None)
+    per_target = per_target and not problem.single_target
+
+    family = None
+    if isinstance(folds, str) and folds == "loo" and not summaries and all(map(search.is_ridge, ratios)):
+        family = RidgeFamily(problem.sample, 0)
+        measure = _leave_one_out(problem, family, per_target)
+    else:
+        held_out = _hold_out(problem, summaries, folds, seed)
+        problem.sample = held_out.whole
+        measure = _k_fold(held_out, search, per_target, problem.traced)
+
+    def curve_for(ratio: Array) -> Curve:
+        if not isinstance(lams, int):
+            return measure(lams, ratio)
+        curve = measure(grid.automatic_grid(problem.sample, lams, ratio, search, problem.traced), ratio)
+        return curve if problem.traced else _extended(curve, lambda more: measure(more, ratio), upwards=ratio == 0)
+
+    curve, ratio = _best([(curve_for(ratio), ratio) for ratio in ratios], problem.traced)
+    if family:
+        solutions = grid.ridge_solutions(family, curve.lams, problem.traced)
+    else:
+        solutions = grid.solve_grid(problem.sample, curve.lams, ratio, search, problem.traced)
+    if not problem.traced:
+        grid.report(solutions, curve.lams, search)
+        grid.report(Solutions(None, *curve[3:]), curve.lams, search, " on a training set")
+        if not isinstance(lams, int):
+            _warn_at_edge(curve, solutions)
+    result = problem.deliver(_choose(problem, curve, ratio, solutions))
+    return replace(result, fit=with_named_status(result.fit), fit_1se=with_named_status(result.fit_1se))
+
+
+def _read_ratios(problem: Problem, l1_ratio: Any) -> list[Array]:
+    ratios = as_numbers(l1_ratio, "l1_ratio").reshape(-1)
+    if not ratios.size:
+        raise ValueError("l1_ratio is empty")
+    return list(problem.option(ratios, "l1_ratio", ratios.shape, most=1))
+
+
+def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
+    if summaries:
+        splits = read_folds("loo" if isinstance(folds, numbers.Integral) else folds, len(summaries), seed)
+        return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
+    assert problem.sample.rows is not None
+    return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)
+
+
+def _k_fold(folds: Folds, search: Search, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
+    def measure(lams: Array, ratio: Array) -> Curve:
+        def one_fold(index: Any) -> tuple[Array, ...]:
+            train, weight, error = folds.fold(index)
+            z, status, n_iter, optimality = grid.solve_grid(train, lams, ratio, search, traced)
+            # A training set may lack the rank that all the rows have; that is no fault in the result.
+            status = status * (status != Status.RANK_DEFICIENT.value)
+            status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
+            return weight, error(z) if per_target else error(z).mean(-1), status, n_iter, optimality
+
+        _ = folds.whole.valid  # bad data is reported once, by its row
+        weights, errors, *rest = each(one_fold, folds.length, traced)
+        xp = namespace(weights, errors)
+        if not traced and not weights.any():
+            raise ValueError("sample_weight is zero for every held-out row")
+        share = weights / weights.sum()
+        mean = xp.tensordot(share, errors, 1)
+        variance = xp.tensordot(share, (errors - mean) ** 2, 1)
+        return Curve(lams, mean, _std_error(variance, (weights > 0).sum()), *(a.max(axis=0) for a in rest))
+
+    return measure
+
+
+def _leave_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array, Array], Curve]:
+    count = problem.sample.moments.count
+    if not problem.traced and count < 2:
+        raise ValueError("leave-one-out needs at least 2 rows of positive weight")
+
+    def measure(lams: Array, _: Array) -> Curve:
+        mean, mean_square = leave_one_out(family, lams, per_target)
+        zeros = np.zeros(len(lams), np.int32)
+        return Curve(lams, mean, _std_error(mean_square - mean**2, count), zeros, zeros, 0 * lams)
+
+    return measure
+
+
+def _std_error(variance: Array, count: Array) -> Array:
+    xp = namespace(variance, count)
+    spread = variance > 0  # the root of zero has no derivative
+    return spread * xp.sqrt(xp.where(spread, variance, 1) / xp.maximum(count - 1, 1).astype(variance.dtype))
+
+
+def _extended(curve: Curve, measure: Callable[[Array], Curve], upwards: bool) -> Curve:
+    """Grow a descending grid past whichever edge holds the least error. Above an L1 grid nothing changes."""
+    if len(curve.lams) < 2:
+        return curve
+    factors = (curve.lams[1] / curve.lams[0]) ** np.arange(1, len(curve.lams) // 3 + 2)
+    stretch = max(1, len(curve.lams) // 10)
+
+    def still_falling(errors: Array) -> bool:
+        return bool(
+            ((errors[-1] == errors.min(axis=0)) & (errors[-1] < (1 - _WORTHWHILE) * errors[-1 - stretch])).any()
+        )
+
+    for _ in range(_MAX_EXTENSIONS):
+        # Below this share of the null model's error, what is left is the solver's tolerance.
+        if still_falling(curve.mean) and (curve.mean[-1] > 1e-10 * curve.mean[0]).any():
+            pieces = curve, measure(curve.lams[-1] * factors)
+        elif upwards and still_falling(curve.mean[::-1]):
+            pieces = measure(curve.lams[0] / factors[::-1]), curve
+        else:
+            break
+        curve = jax.tree.map(lambda *arrays: np.concatenate([np.asarray(a) for a in arrays]), *pieces)
+    return curve
+
+
+def _best(candidates: list[tuple[Curve, Array]], traced: bool) -> tuple[Curve, Array]:
+    if len(candidates) == 1:
+        return candidates[0]
+    best = stack([curve.mean.min(axis=0).sum() for curve, _ in candidates]).argmin()
+    return take(stack(candidates), best) if traced else candidates[int(best)]
+
+
+def _warn_at_edge(curve: Curve, solutions: Solutions) -> None:
+    lams = np.asarray(curve.lams)
+    best = np.atleast_1d(_largest_within(lams, curve.mean, curve.mean.min(axis=0)))
+    if lams.min() == lams.max():
+        return
+    if (lams[best] == lams.min()).any() and lams.min() > 0:
+        warn(f"the least error is at the smallest of lams ({lams.min():.3g}): a smaller λ may do better", GridWarning)
+    elif (lams[best] == lams.max()).any() and solutions.z[lams.argmax()].any():
+        warn(f"the least error is at the largest of lams ({lams.max():.3g}): a larger λ may do better", GridWarning)
+
+
+def _largest_within(lams: Array, errors: Array, limit: Array) -> Array:
+    """The position of the largest λ whose error is at most `limit`, for each target if there are several."""
+    return namespace(lams, errors).where((errors <= limit).T, lams, -1).argmax(axis=-1)
+
+
+def _choose(problem: Problem, curve: Curve, ratio: Array, solutions: Solutions) -> CrossValidation:
+    xp = namespace(*curve, *solutions)
+    lams, mean, std = (xp.asarray(a) for a in curve[:3])
+    solutions = Solutions(*map(xp.asarray, solutions))._replace(status=xp.maximum(solutions.status, curve.status))
+    path, least = as_path(problem, solutions, lams), frozen(mean).min(axis=0)
+    best = _largest_within(lams, mean, least)
+    simplest = _largest_within(lams, mean, least + xp.take_along_axis(frozen(std), best[None], axis=0)[0])
+
+    def fit_at(index: Array) -> Fit:
+        z = solutions.z[index, xp.arange(problem.shape[0])]
+        return problem.result(problem.sample.unscale(z), *(a[index].max() for a in solutions[1:]))
+
+    poison = xp.where((path.status >= Status.DIVERGED.value).any(), np.nan, 1).astype(mean.dtype)
+    return CrossValidation(
+        lams=lams,
+        mean_error=mean * poison,
+        std_error=std * poison,
+        lam_min=lams[best] * poison,
+        lam_1se=lams[simplest] * poison,
+        l1_ratio=ratio,
+        path=path,
+        fit=fit_at(best),
+        fit_1se=fit_at(simplest),
+    )
