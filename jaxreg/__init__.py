@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from jaxreg.data.summary import summarize as summarize
     from jaxreg.fitting.closed_form import ols as ols
     from jaxreg.fitting.closed_form import ridge as ridge
+    from jaxreg.fitting.inference import inference as inference
     from jaxreg.fitting.l1 import elastic_net as elastic_net
     from jaxreg.fitting.l1 import lasso as lasso
     from jaxreg.fitting.paths import path as path
+    from jaxreg.fitting.regression_table import Inference as Inference
     from jaxreg.fitting.validation import cross_validate as cross_validate
     from jaxreg.results import CrossValidation as CrossValidation
     from jaxreg.results import Fit as Fit
@@ -32,8 +34,10 @@ _EXPORTS = {
     "data.features": ("polynomial_features",),
     "data.summary": ("Summary", "summarize"),
     "fitting.closed_form": ("ols", "ridge"),
+    "fitting.inference": ("inference",),
     "fitting.l1": ("elastic_net", "lasso"),
     "fitting.paths": ("path",),
+    "fitting.regression_table": ("Inference",),
     "fitting.validation": ("cross_validate",),
     "results": ("CrossValidation", "Fit", "Params", "Path"),
     "status": (
