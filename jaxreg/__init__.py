@@ -9,13 +9,25 @@ if TYPE_CHECKING:
     from jaxreg.data.features import polynomial_features as polynomial_features
     from jaxreg.data.summary import Summary as Summary
     from jaxreg.data.summary import summarize as summarize
+    from jaxreg.estimators.descent import GDRegressor as GDRegressor
+    from jaxreg.estimators.linear import ElasticNet as ElasticNet
+    from jaxreg.estimators.linear import Lasso as Lasso
+    from jaxreg.estimators.linear import LinearRegression as LinearRegression
+    from jaxreg.estimators.linear import Ridge as Ridge
+    from jaxreg.estimators.polynomial import PolynomialRegression as PolynomialRegression
+    from jaxreg.estimators.tuned import ElasticNetCV as ElasticNetCV
+    from jaxreg.estimators.tuned import LassoCV as LassoCV
+    from jaxreg.estimators.tuned import RidgeCV as RidgeCV
     from jaxreg.fitting.closed_form import ols as ols
     from jaxreg.fitting.closed_form import ridge as ridge
+    from jaxreg.fitting.comparison import Comparison as Comparison
+    from jaxreg.fitting.comparison import compare as compare
     from jaxreg.fitting.inference import inference as inference
     from jaxreg.fitting.l1 import elastic_net as elastic_net
     from jaxreg.fitting.l1 import lasso as lasso
     from jaxreg.fitting.paths import path as path
     from jaxreg.fitting.regression_table import Inference as Inference
+    from jaxreg.fitting.training import train as train
     from jaxreg.fitting.validation import cross_validate as cross_validate
     from jaxreg.results import CrossValidation as CrossValidation
     from jaxreg.results import Fit as Fit
@@ -33,11 +45,17 @@ _EXPORTS = {
     "cli.model": ("load",),
     "data.features": ("polynomial_features",),
     "data.summary": ("Summary", "summarize"),
+    "estimators.descent": ("GDRegressor",),
+    "estimators.linear": ("ElasticNet", "Lasso", "LinearRegression", "Ridge"),
+    "estimators.polynomial": ("PolynomialRegression",),
+    "estimators.tuned": ("ElasticNetCV", "LassoCV", "RidgeCV"),
     "fitting.closed_form": ("ols", "ridge"),
     "fitting.inference": ("inference",),
+    "fitting.comparison": ("Comparison", "compare"),
     "fitting.l1": ("elastic_net", "lasso"),
     "fitting.paths": ("path",),
     "fitting.regression_table": ("Inference",),
+    "fitting.training": ("train",),
     "fitting.validation": ("cross_validate",),
     "results": ("CrossValidation", "Fit", "Params", "Path"),
     "status": (
