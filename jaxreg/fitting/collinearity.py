@@ -81,7 +81,7 @@ def diagnose(sample: Sample, r: np.ndarray | None = None) -> Collinearity:
     singular = np.linalg.svd(r[:, kept], compute_uv=False) if len(kept) else np.ones(1)
     exact, near = _Ties(constant, np.zeros((len(constant), p))), _Ties(kept[:0], np.zeros((0, p)))
     if singular[-1] <= sample.noise[kept].max(initial=0):  # otherwise nothing is lost in rounding
-        exact = _Ties(*map(np.concatenate, zip(exact, _exact_ties(r, kept, sample.noise), strict=True)))
+        exact = _Ties(*map(np.concatenate, zip(exact, _exact_ties(r, kept, sample.noise, singular), strict=True)))
     if singular[-1] < NEARLY:
         near = _near_ties(r, np.setdiff1d(kept, exact.columns))
 
@@ -110,7 +110,7 @@ class _Ties(NamedTuple):
         return np.linalg.norm(r @ self.combinations(), axis=0)
 
 
-def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray) -> _Ties:
+def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np.ndarray) -> _Ties:
     """By the solver's own rule for rank, so that the two agree."""
     basis = null_space(np.linalg.qr(r[:, kept], mode="r"), np.asarray(noise[kept], float))
     basis = basis[:, basis.any(axis=0)]
@@ -118,8 +118,9 @@ def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray) -> _Ties:
     terms = np.zeros((len(pivots), len(r)))
     terms[:, kept] = -np.linalg.solve(basis[pivots].T, basis.T)
     terms[:, kept[pivots]] = 0
-    # Rounding leaves traces of one dependence in another.
-    terms *= abs(terms) > np.minimum(1e3 * noise.max(), 1e-2 * abs(terms).max(axis=0, initial=0))
+    # Rounding leaves traces of one dependence in another, as large as the noise over the next singular value.
+    blur = 8 * noise.max() / singular[max(len(kept) - len(pivots) - 1, 0)]
+    terms *= abs(terms) > np.minimum(blur, 1e-2 * abs(terms).max(axis=0, initial=0))
     ties = _Ties(kept[pivots], terms)
     # A near dependence close by blurs the multipliers, which are sharp again on their own columns.
     for i in np.flatnonzero(ties.misfit(r) > noise @ abs(ties.combinations()) / 16):

@@ -59,7 +59,8 @@ def inference(
     n = weight if counts else float(sample.moments.count)
     lags = _read_lags(lags, cov, n, counts)
     if sample.by_columns or n <= p:
-        raise ValueError(f"inference needs more rows than columns, but X has {sample.moments.count:.0f} and {p}")
+        size = sample.moments.count if sample.by_columns else n
+        raise ValueError(f"inference needs more observations than columns, but has {size:g} for {p}")
 
     fit = closed_form(problem, problem.option(0.0, "lam"), "auto")
     coef = np.asarray(fit.coef, float).reshape(k, p)
