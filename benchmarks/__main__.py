@@ -39,7 +39,8 @@ GROUPS = {
 
 METHOD = f"""\
 Times are medians of alternating calls; a call of 2 s or more is read once, and "> t" marks a peer that was cut off.
-The first call follows `jax.clear_caches()`. jaxreg gets the raw data; peers get it centred and scaled, untimed.
+The first call follows `jax.clear_caches()`. jaxreg gets the raw data; peers get it centred and scaled, untimed,
+and glmnet and adelie get it column-major too.
 Lasso peers are tightened until their worst duality gap is at most 1e-6 of the null loss (1e-4 in float32).
 Ratio is the fastest peer's time over jaxreg's. Floor is one `X.T @ X`: {FLOOR_MARGIN}× the floor meets any target."""
 
@@ -72,7 +73,7 @@ def measure(case: Case) -> tuple[Sequence[Line], bool]:
         return [Unmeasured(f"skipped: {cause}")], False
     except Exception as cause:
         traceback.print_exc()
-        return [Unmeasured(f"**failed**: {type(cause).__name__}: {cause}")], True
+        return [Unmeasured(f"**failed**: {type(cause).__name__}: {cause}".splitlines()[0])], True
 
 
 def main() -> int:

@@ -38,25 +38,29 @@ def ridge(data: Data, lam: float) -> list[Contender]:
     return [Contender("scikit-learn", lambda: model.fit(*data.for_peers, sample_weight=data.weights).coef_)]
 
 
-def sklearn_lasso(data: Data, lam: float, gram: bool) -> Contender:
+def sklearn_lasso(data: Data, lam: float) -> Contender:
     def run(tol: float) -> np.ndarray:
-        options = {"fit_intercept": False, "copy_X": False, "max_iter": _UNLIMITED}
-        return linear_model.Lasso(lam, precompute=gram, tol=tol, **options).fit(*_weighted(data)).coef_
+        model = linear_model.Lasso(lam, tol=tol, fit_intercept=False, copy_X=False, max_iter=_UNLIMITED)
+        return model.fit(*_weighted(data)).coef_
 
-    return Contender("scikit-learn (Gram)" if gram else "scikit-learn", run, tolerance=_LOOSE)
+    return Contender("scikit-learn", run, tolerance=_LOOSE)
 
 
 def sklearn_path(data: Data, lams: np.ndarray) -> Contender:
+    """Handed the Gram matrix of tall data, and told not to check its input, it never copies X."""
+
     def run(tol: float) -> list[np.ndarray]:
         Z, y = _weighted(data)
-        options = {"alphas": lams, "tol": tol, "max_iter": _UNLIMITED, "copy_X": False, **_centring(Z)}
-        if y.ndim == 1:
-            return [linear_model.lasso_path(Z, y, precompute=data.tall, **options)[1]]
-        Z = np.asfortranarray(Z)  # given all the targets at once, `lasso_path` would solve the group lasso
-        gram = Z.T @ Z
-        return [linear_model.lasso_path(Z, each.copy(), precompute=gram, **options)[1] for each in y.T]
+        solve = partial(linear_model.lasso_path, alphas=lams, tol=tol, max_iter=_UNLIMITED, copy_X=False)
+        if not data.tall:
+            return [solve(Z, y, precompute=False, **_centring(Z))[1]]
+        Z, targets = np.asarray(Z), np.ascontiguousarray(y.reshape(len(y), -1).T)
+        solve = partial(solve, precompute=Z.T @ Z, check_input=False)
+        # Given all the targets at once, it would solve the group lasso.
+        return [solve(Z, target, Xy=products)[1] for target, products in zip(targets, targets @ Z, strict=True)]
 
-    return Contender("scikit-learn", run, lambda paths: np.moveaxis(np.array(paths), -1, 0), _LOOSE)
+    name = "scikit-learn (Gram)" if data.tall else "scikit-learn"
+    return Contender(name, run, lambda paths: np.moveaxis(np.array(paths), -1, 0), _LOOSE)
 
 
 def celer_path(data: Data, lams: np.ndarray) -> Contender:
@@ -109,7 +113,7 @@ def ridge_cv(data: Data, lams: np.ndarray, leave_one_out: bool) -> list[Contende
     def himalaya() -> float:
         # SVD is its only solver. Without batches it holds a λ × p × n array: gigabytes.
         search = import_module("himalaya.ridge").RidgeCV(solver_params={"n_alphas_batch": 5}, **options)
-        return -search.fit(*data.for_peers).cv_scores_[0] * FOLDS / n
+        return -search.fit(*data.for_peers).cv_scores_[0]
 
     return [
         Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_),

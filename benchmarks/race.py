@@ -42,6 +42,7 @@ class Contender:
     run: Callable[..., Any]
     read: Callable[[Any], Any] = lambda result: result  # gives the answer in the form that the check takes
     tolerance: float | None = None
+    haste: float = 1.0  # up to 2 where the gap falls only as the root of the tolerance
     setup: Callable[[], AbstractContextManager[Any]] = nullcontext
     tuned_on: tuple["Contender", Check] | None = None  # cheaper work that fixes the tolerance, as a path does for CV
 
@@ -56,6 +57,7 @@ class Race:
     floor: Callable[[], Any] | None = None
     patience: float = 240.0  # seconds allowed to a peer while none has finished
     rounds: int = 5
+    against: str | None = None  # as in `Comparison`
 
 
 @dataclass
@@ -72,12 +74,12 @@ def run_race(race: Race, target: float) -> list[Comparison]:
         peers: list[_Entrant] = []
         for peer in race.peers:
             best = min((each.timing.seconds for each in peers if each.timing.seconds), default=None)
-            limit = race.patience if best is None else min(max(3 * best, 1.5), best + 10)
+            limit = race.patience if best is None else min(max(2 * best, 1), best + 5)
             peers.append(_enter_peer(peer, race.check, limit, running))
         floor = [_Entrant(Timing("floor", 0.0), Contender("floor", race.floor))] if race.floor else []
         _take_turns(ours + floor + [each for each in peers if (each.timing.seconds or SLOW) < SLOW], race.rounds)
     peer_timings, floor_seconds = [each.timing for each in peers], floor[0].timing.seconds if floor else None
-    return [Comparison(each.timing, peer_timings, floor_seconds, target) for each in ours]
+    return [Comparison(each.timing, peer_timings, floor_seconds, target, race.against) for each in ours]
 
 
 def _enter_ours(contender: Contender, check: Check) -> _Entrant:
@@ -117,7 +119,7 @@ def _tighten(
             return seconds, tolerance
         if tolerance is None:
             break
-        tolerance /= min(max(error, 2), 300)  # gaps fall no faster than tolerances, so this does not overshoot
+        tolerance /= min(max(error, 2), 300) ** peer.haste  # by no more than the gap has still to fall
     raise Inaccurate(f"inaccurate ({error:.2g}× the error allowed)")
 
 

@@ -27,20 +27,23 @@ class Comparison:
     peers: list[Timing]
     floor: float | None
     target: float
+    against: str | None = None  # the peer that the target names, where that is not simply the fastest
 
     def cells(self) -> dict[str, str]:
         peers = sorted(self.peers, key=lambda peer: peer.seconds or peer.cut_off or float("inf"))
-        ours, best = self.ours.seconds, peers[0].seconds or peers[0].cut_off
+        rival = next((peer for peer in peers if peer.name == self.against), peers[0])
+        ours, best = self.ours.seconds, rival.seconds or rival.cut_off
         if ours is None or best is None:
             ratio, verdict = "", "no peer"
         else:
-            ratio = f"{'> ' if peers[0].cut_off else ''}{significant(best / ours)}×"
+            ratio = f"{'> ' if rival.cut_off else ''}{significant(best / ours)}×"
+            ratio += "" if rival is peers[0] else f" against {rival.name}"
             if best / ours >= self.target:
                 verdict = "met"
             elif self.floor and ours <= FLOOR_MARGIN * self.floor:
                 verdict = "met (floor)"
             else:
-                verdict = "undecided" if peers[0].cut_off else "**missed**"
+                verdict = "undecided" if rival.cut_off else "**missed**"
         return {
             "Through": self.ours.name,
             "jaxreg": duration(ours),

@@ -35,9 +35,10 @@ def lasso(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings | N
     """One fit at a tenth of the top λ, where the answer is sparse."""
     lam = data.lams[0] / 10
     ours = _ours(data, through, partial(jaxreg.lasso, lam=lam), lambda: jaxreg.Lasso(lam=lam))
-    rivals = [peers.sklearn_lasso(data, lam, gram) for gram in {False, data.tall}]
-    rivals += _lasso_specialists(data, np.array([lam]), all_peers)
-    return Race(ours, rivals, _small_gap(data, np.array([lam])), _floor(data))
+    lams = np.array([lam])
+    by_gram = [peers.sklearn_path(data, lams)] if data.tall else []
+    rivals = [peers.sklearn_lasso(data, lam), *by_gram, *_lasso_specialists(data, lams, all_peers)]
+    return Race(ours, rivals, _small_gap(data, lams), _floor(data))
 
 
 def path(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings | None = None) -> Race:

@@ -55,7 +55,7 @@ def ridge_folds(settings: Settings) -> Iterator[Case]:
 
 
 def small(settings: Settings) -> Iterator[Case]:
-    yield _case("Small OLS", SMALL, works.ols, 2)
+    yield _case("Small OLS", SMALL, lambda data: replace(works.ols(data), against="scikit-learn"), 2)
     yield _case("Small lasso path", SMALL, partial(works.path, all_peers=settings), 2)
 
 

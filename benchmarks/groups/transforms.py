@@ -1,6 +1,7 @@
 """Fits under `jit` and `vmap`, in float64."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -32,7 +33,9 @@ def _many_fits(count: int) -> list[Comparison]:
         return np.array([np.linalg.lstsq(*each, rcond=None)[0] for each in zip(Z, centred, strict=True)])
 
     ours = Contender("jit(vmap)", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), X, y))
-    mapped = Contender("vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), Z, centred))
+    mapped = _compiled_peer(
+        "vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), Z, centred)
+    )
     reference = loop()
     race = Race([ours], [Contender("NumPy loop", loop), mapped], lambda coef: distance(coef, reference) / 1e-8)
     return run_race(race, 3)
@@ -48,12 +51,17 @@ def _many_lams(shape: Shape) -> list[Comparison]:
         return jaxreg.ridge(X, y, lam).coef
 
     grid = Contender("jit(vmap)", _jitted(jax.vmap(fit, (None, None, 0)), X, y, RIDGE_LAMS), lambda coef: coef[-1])
-    single = Contender("one fit under jit", _jitted(fit, X, y, RIDGE_LAMS[-1]))
+    single = _compiled_peer("one fit under jit", _jitted(fit, X, y, RIDGE_LAMS[-1]))
     return run_race(Race([grid], [single], partial(_error, data)), 0.5)
 
 
 def _error(data: Data, coef: np.ndarray) -> float:
     return distance(coef * data.scale, ridge_solution(data, RIDGE_LAMS[-1])) / 1e-8
+
+
+def _compiled_peer(name: str, run: Callable[[], np.ndarray]) -> Contender:
+    """It runs once beforehand, so that its compile time is not counted."""
+    return Contender(name, run, setup=lambda: nullcontext(run()))
 
 
 def _jitted(function: Callable[..., jax.Array], *arguments: Any) -> Callable[[], np.ndarray]:
