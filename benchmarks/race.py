@@ -71,6 +71,8 @@ def run_race(race: Race, target: float) -> list[Comparison]:
     """One comparison for each of `race.ours`, whose speed should be `target` times the fastest peer's."""
     with ExitStack() as running:
         ours = [_enter_ours(each, race.check) for each in race.ours]
+        for each in race.ours[:-1]:  # the later first calls cleared what these had compiled
+            each.run()
         peers: list[_Entrant] = []
         for peer in race.peers:
             best = min((each.timing.seconds for each in peers if each.timing.seconds), default=None)

@@ -66,7 +66,7 @@ def lasso_cv(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings 
         return curve
 
     # The peers scale the columns once, not in each fold. Given those scales, jaxreg has the same objective.
-    options = {"lams": data.lams, "standardize": data.scale}
+    options: dict[str, Any] = {"lams": data.lams, "standardize": data.scale}
     function = partial(jaxreg.cross_validate, folds=data.folds, **options)
     ours = _ours(data, through, function, lambda: jaxreg.LassoCV(cv=PredefinedSplit(data.folds), **options), read)
     return Race(ours, rivals, _agrees_with_first(1e-2 if data.single_precision else 1e-3), _floor(data))

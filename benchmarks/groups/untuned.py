@@ -1,6 +1,6 @@
 """Inputs of many kinds, beside the peers that run in this process. No warm call should lose."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
@@ -21,7 +21,7 @@ _WORKS: dict[str, Callable[[Data, Sequence[str]], Race]] = {
     "lasso CV": works.lasso_cv,
 }
 # Every `jit` row compiles for seconds, so the other interfaces run only where they could differ from the function.
-_ALL = ("function", "jit", "estimator")
+_ALL: tuple[str, ...] = ("function", "estimator", "jit")
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -84,7 +84,7 @@ def _weights(data: Data) -> Data:
     return replace(data, weights=np.random.default_rng(1).exponential(size=len(data.y)))
 
 
-def _table(settings: Settings, file: str, target: str, options: dict[str, object]) -> Data:
+def _table(settings: Settings, file: str, target: str, options: Mapping[str, object]) -> Data:
     """Text columns become indicators, less one level each; a missing number becomes its column's mean."""
     pandas = import_module("pandas")
     table = pandas.read_csv(settings.file(file), **options).dropna(subset=target)
