@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 from sklearn.model_selection import PredefinedSplit
 
 import jaxreg
@@ -44,7 +45,8 @@ def lasso(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings | N
 def path(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings | None = None) -> Race:
     ours = _ours(data, through, partial(jaxreg.path, lams=data.lams))
     sklearn, others = [peers.sklearn_path(data, data.lams)], _lasso_specialists(data, data.lams, all_peers)
-    return Race(ours, sklearn + others if data.tall else others + sklearn, _small_gap(data, data.lams), _floor(data))
+    rivals = sklearn + others if data.tall or sparse.issparse(data.X) else others + sklearn
+    return Race(ours, rivals, _small_gap(data, data.lams), _floor(data))
 
 
 def lasso_cv(data: Data, through: Sequence[str] = FUNCTION, all_peers: Settings | None = None) -> Race:
