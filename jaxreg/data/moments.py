@@ -9,6 +9,8 @@ from jaxreg.arrays import Array, namespace
 from jaxreg.data.rows import Rows
 from jaxreg.frames import is_sparse
 
+_LEAF_ROWS = 4096
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
 def _measure_about(rows: Rows, origin: Array, diagonal: bool) -> Moments:
     xp, (n, p) = namespace(rows.X), rows.X.shape
     size = n if is_sparse(rows.X) else max(32, 2**17 // p) if diagonal else rows.block_size
-    blocks = (_sums(block, diagonal) for block in rows.blocks(origin, size))
-    sums = list(next(blocks))
+    add_up = _sums if rows.on_host else _sums_by_tree
+    blocks = (add_up(block, diagonal) for block in rows.blocks(origin, size))
+    sums = next(blocks)
     for block_sums in blocks:
         for total, part in zip(sums, block_sums, strict=True):
             total += part
@@ -89,6 +92,17 @@ def _measure_about(rows: Rows, origin: Array, diagonal: bool) -> Moments:
     xx -= x_offset**2 if diagonal else x_offset[:, None] * x_offset
     offset = xp.concatenate([x_offset, y_offset])
     return Moments(count, weight, origin, offset, xx, xy - x_offset[:, None] * y_offset, yy - y_offset**2)
+
+
+def _sums_by_tree(rows: Rows, diagonal: bool) -> tuple[Array, ...]:
+    """XLA adds up a product term by term, which over ten million float32 rows is off by 1%."""
+    n, size = len(rows.y), max(_LEAF_ROWS, 4 * rows.X.shape[1])
+    if n <= 2 * size or rows.X.dtype == np.float64:
+        return _sums(rows, diagonal)
+    leaves = jax.tree.map(lambda a: a[: n - n % size].reshape(-1, size, *a.shape[1:]), rows)
+    sums = jax.vmap(lambda leaf: _sums(leaf, diagonal))(leaves)
+    rest = _sums(rows.take(slice(n - n % size, None)), diagonal)
+    return tuple(each.sum(0) + last for each, last in zip(sums, rest, strict=True))
 
 
 def _sums(block: Rows, diagonal: bool) -> tuple[Array, ...]:

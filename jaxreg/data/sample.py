@@ -1,7 +1,7 @@
 """A set of rows as the solvers see it: centred, and with every column scaled to unit sd."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from jaxreg.data.moments import Moments
 from jaxreg.data.reduction import factor_of, moments_of
 from jaxreg.data.rows import Rows
 from jaxreg.frames import Names
+
+MAX_SPARSE_SQUARE = 3000  # past this side, a sparse X is quicker to iterate on than to square
 
 
 class Settings(NamedTuple):
@@ -40,6 +42,7 @@ class Sample:
     factorise: Callable[[Moments, bool], Factor]
     rows: Rows | None = None
     by_columns: bool = False  # no p×p matrix is built, so `gram` and `factor` are not available
+    _factors: dict[bool, Factor] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_rows(cls, rows: Rows, settings: Settings, by_columns: bool = False) -> "Sample":
@@ -49,6 +52,12 @@ class Sample:
             return moments_of(rows, diagonal=by_columns)
 
         return cls(settings, measure, lambda moments, qr: factor_of(rows, moments, qr), rows, by_columns)
+
+    def by_shorter_side(self) -> "Sample":
+        """This sample as a closed form needs it: by columns only if it has more of them than rows."""
+        if self.by_columns and self.rows is not None and self.rows.X.shape[1] <= self.rows.X.shape[0]:
+            return Sample.of_rows(self.rows, self.settings)
+        return self
 
     @cached_property
     def _checked(self) -> tuple[Moments, Array]:
@@ -114,7 +123,9 @@ class Sample:
     def factor(self, householder: bool = False) -> Factor:
         """The triangular factor of the scaled columns; `householder` insists on QR where there are rows."""
         centred = frozen(self.centred)
-        factor = self.factorise(centred, householder)
+        factor = self._factors.get(householder) or self.factorise(centred, householder)
+        if not in_jax(factor):  # a tracer must not outlive the branch that made it
+            self._factors[householder] = factor
         if not self.settings.fit_intercept:
             factor = extend(factor, centred.x_mean[None], centred.y_mean[None])
         return frozen(factor._replace(r=factor.r * (self.varies / self.scale)))

@@ -8,14 +8,16 @@ import numpy as np
 
 from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
 from jaxreg.data.inputs import require_choice, require_count
-from jaxreg.data.sample import Sample
-from jaxreg.fitting.closed_form import MAX_ERROR
+from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
 from jaxreg.fitting.problem import Problem
-from jaxreg.frames import as_numbers
+from jaxreg.frames import as_numbers, is_sparse
 from jaxreg.solvers import implicit
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns, operator_of
+from jaxreg.solvers.conjugate import ridge_grid
 from jaxreg.solvers.continuation import Schedule, Trail, follow
+from jaxreg.solvers.direct import MAX_ERROR
+from jaxreg.solvers.operators import Gram
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.solvers.working_set import follow_by_working_set
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
@@ -23,6 +25,7 @@ from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 METHODS = ("auto", "cd", "fista")
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
+APPROACH_TOL = 1e-3
 MAX_GRID = 100_000
 _RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
 
@@ -37,7 +40,15 @@ class Search(NamedTuple):
     start: Array | None  # (k, p) in the user's units
 
     @classmethod
-    def read(cls, problem: Problem, method: str, tol: Any, max_iter: int, positive: bool, init: Any) -> "Search":
+    def read(
+        cls,
+        problem: Problem,
+        method: str = "auto",
+        tol: Any = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        positive: bool = False,
+        init: Any = None,
+    ) -> "Search":
         require_choice(method, "method", METHODS)
         tol, max_iter = problem.option(tol, "tol"), require_count(max_iter, "max_iter")
         return cls(method, tol, max_iter, bool(positive), problem.start(init))
@@ -54,9 +65,18 @@ class Solutions(NamedTuple):
     optimality: Array  # (L,)
 
 
+def suits_closed_form(sample: Sample) -> bool:
+    """False for a sparse X whose square is too large, or that only a dense SVD could solve."""
+    if not sample.by_columns or sample.rows is None or not is_sparse(sample.rows.X):
+        return True
+    return min(sample.rows.X.shape) <= MAX_SPARSE_SQUARE and not sample.may_have_free_columns
+
+
 def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, traced: bool) -> Solutions:
     """The solutions at `lams` (L,), in that order."""
     if search.is_ridge(l1_ratio):
+        if not suits_closed_form(sample):
+            return ridge_by_iteration(sample, lams, traced)
         return ridge_solutions(RidgeFamily(sample, lams.min()), lams, traced)
     xp = namespace(lams, search.tol)
     order = xp.argsort(-frozen(lams))
@@ -66,7 +86,9 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
     # A grid that starts low, or jumps, is approached by the same steps as a single fit.
     steps = approach(sample, descending[0], l1_ratio, search)
     visited = namespace(steps, lams).concatenate([steps, descending])
-    tols = xp.concatenate([xp.full(len(steps), 1e-3, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)])
+    tols = xp.concatenate(
+        [xp.full(len(steps), APPROACH_TOL, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)]
+    )
     trail = walk(sample, Schedule.padded(visited, tols, search.max_iter, 2**31), l1_ratio, search)
     kept = len(steps) + xp.argsort(order)
     trail = take(trail, slice(len(steps), None) if not in_jax(order) and (np.diff(order) == 1).all() else kept)
@@ -84,6 +106,14 @@ def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions
     xp = namespace(error)
     status = xp.where(error > MAX_ERROR, Status.NOT_CONVERGED.value, undetermined * Status.RANK_DEFICIENT.value)
     return Solutions(z, status.astype(np.int32), xp.zeros(len(lams), np.int32), error)
+
+
+def ridge_by_iteration(sample: Sample, lams: Array, traced: bool) -> Solutions:
+    z, residual = ridge_grid(*frozen((operator_of(sample), sample.target * sample.varies, sample.l2_weights, lams)))
+    xp, z = namespace(z), z * sample.varies
+    status = (residual > np.finfo(residual.dtype).eps ** 0.75) * Status.NOT_CONVERGED.value
+    z = implicit.differentiable(sample, z, lams, 0) if traced else z
+    return Solutions(z, status.astype(np.int32), xp.zeros(len(lams), np.int32), residual)
 
 
 def certified(sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, search: Search, traced: bool) -> Solutions:
@@ -104,10 +134,10 @@ def approach(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Arr
     return xp.maximum(steps, lam) if in_jax(steps, lam) else steps[steps > 1.2 * lam]
 
 
-def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search, only_try: bool = False) -> Any:
+def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) -> Any:
     """The `Trail` of each target, with arrays of shape (length, k, …).
 
-    With `only_try`, None if a working set turns out not to pay.
+    None if tall, dense rows were taken by columns, and the support grew too large for that to pay.
     """
     weights = frozen((l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights))
     targets, variances, schedule = frozen((sample.target * sample.varies, sample.moments.yy, schedule))
@@ -116,23 +146,23 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search, on
     traced = in_jax(weights, targets, schedule, starts)
     method = "cd" if search.method == "auto" and not traced else search.method
     columns = Columns(sample) if sample.by_columns else None
-    operator = None if columns else frozen(operator_of(sample))
+    if traced:  # build it outside the loop over targets
+        _ = columns.operator if columns else sample.gram
 
-    def for_target(index: Any) -> Trail:
+    def for_target(index: Any) -> Trail | None:
         target, variance, start = take((targets, variances, starts), index)
         objective = Objective(target, variance, *weights, np.bool_(search.positive), None)
-        if columns and not traced and not columns.sparse:
+        if columns and not traced:
             trail = follow_by_working_set(columns, objective, schedule, start, method)
-            if trail or only_try:
-                return trail  # type: ignore[return-value]
-        trail = follow(frozen(columns.operator) if columns else operator, objective, schedule, start, method=method)
-        return take(trail, slice(int(schedule.length)))
+            if trail or len(start) <= len(columns.share):
+                return trail
+        operator = columns.operator if columns else Gram(sample.gram)
+        return take(follow(frozen(operator), objective, schedule, start, method=method), slice(int(schedule.length)))
 
-    if only_try and (first := for_target(0)) is None:
-        return None
-    trails = each((lambda _: first) if only_try else for_target, len(targets), traced)
-    trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), trails)
-    return trails if not traced and sample.varies.all() else trails._replace(z=trails.z * sample.varies)
+    trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), each(for_target, len(targets), traced))
+    if trails is None or (not traced and method == "cd"):  # coordinate descent never visits a constant column
+        return trails
+    return trails._replace(z=trails.z * sample.varies)
 
 
 def read_grid(problem: Problem, lams: Any) -> Array | int:
@@ -194,7 +224,7 @@ def _times(sample: Sample, z: Array) -> Array:
     if not sample.by_columns:
         return z @ sample.gram
     columns, used = Columns(sample), np.flatnonzero(z.any(axis=0))
-    return columns.correlate(z[:, used] @ columns.take(used).T * columns.share)
+    return columns.correlate(columns.combine(z[:, used], used) * columns.share)
 
 
 def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -> None:

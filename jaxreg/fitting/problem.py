@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace
 from jaxreg.data.inputs import read_option, read_table
-from jaxreg.data.sample import Sample, Settings
+from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
-from jaxreg.frames import as_numbers
+from jaxreg.frames import as_numbers, is_sparse
 from jaxreg.results import Fit, Params, with_named_status
 from jaxreg.status import Status
 
@@ -121,7 +121,8 @@ def prepare(
         table = read_table(X, y, sample_weight, may_shift=fit_intercept)
         rows, (n, p) = table.rows, table.rows.X.shape
         settings = Settings(fit_intercept, None, None, table.resolution, table.names)
-        sample = Sample.of_rows(rows, settings, by_columns=allow_columns and p > n)
+        too_wide = p > n or (is_sparse(rows.X) and p > MAX_SPARSE_SQUARE)
+        sample = Sample.of_rows(rows, settings, by_columns=allow_columns and too_wide)
         shape = rows.y.shape[1], p
         problem = Problem(
             sample,

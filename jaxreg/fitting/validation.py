@@ -75,11 +75,12 @@ def cross_validate(
         penalty_factor=penalty_factor,
     )
     lams, ratios = grid.read_grid(problem, lams), _read_ratios(problem, l1_ratio)
-    search = Search.read(problem, method, tol, max_iter, positive, None)
+    search = Search.read(problem, method, tol, max_iter, positive)
     per_target = per_target and not problem.single_target
 
     family = None
     if isinstance(folds, str) and folds == "loo" and not summaries and all(map(search.is_ridge, ratios)):
+        problem.sample = problem.sample.by_shorter_side()
         family = RidgeFamily(problem.sample, 0)
         measure = _leave_one_out(problem, family, per_target)
     else:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 
 from jaxreg.arrays import Array
 from jaxreg.prox import soft_threshold
+from jaxreg.solvers.loops import sum_of, totals
 
 KKT_SHARE = 0.01  # of a column's L1 penalty
 
@@ -43,7 +43,7 @@ class Objective(NamedTuple):
 
     def rounding(self, z: Array) -> Array:
         """The error that rounding alone leaves in a slope."""
-        return 4 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + total(jnp.abs(z))[0])
+        return 4 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
 
     def certify(self, z: Array, product: Array) -> Certificate:
         """Pass if the duality gap is within `tol` and each column meets its KKT condition.
@@ -58,27 +58,16 @@ class Objective(NamedTuple):
             jnp.where(z == 0, soft_threshold(slope, self.l1, positive=self.positive), slope - self.l1 * jnp.sign(z))
         )
         excess = jnp.where(penalised, (self.pull(slope) - floor) / self.l1, 0)
-        explained, penalty, aligned, loose, failures, worst = lax.reduce(
-            (
-                z * self.target,
-                self.l1 * jnp.abs(z),
-                z * slope,
-                jnp.where(penalised, 0, violation**2),
-                (violation > KKT_SHARE * self.l1 + floor).astype(z.dtype),
-                excess,
-            ),
-            (jnp.zeros((), z.dtype),) * 6,
-            lambda a, b: (*(x + y for x, y in zip(a[:5], b[:5], strict=True)), jnp.maximum(a[5], b[5])),
-            (0,),
+        explained, penalty, aligned, loose, failures, worst = totals(
+            z * self.target,
+            self.l1 * jnp.abs(z),
+            z * slope,
+            jnp.where(penalised, 0, violation**2),
+            (violation > KKT_SHARE * self.l1 + floor).astype(z.dtype),
+            largest=excess,
         )
         shrink = 1 / jnp.maximum(worst, 1)
         rss = self.variance - explained - aligned
         gap = jnp.abs((1 - shrink) ** 2 * rss + 2 * (penalty - shrink * aligned) + loose)
         passed = (gap <= self.tol * self.variance + floor**2 / jnp.finfo(z.dtype).eps) & (failures == 0)
         return Certificate(gap / jnp.where(self.variance > 0, self.variance, 1), passed)
-
-
-def total(*vectors: Array) -> tuple[Array, ...]:
-    """Several sums in one loop, which also compiles several times faster than a `sum` of each."""
-    zeros = (jnp.zeros((), vectors[0].dtype),) * len(vectors)
-    return lax.reduce(vectors, zeros, lambda a, b: tuple(x + y for x, y in zip(a, b, strict=True)), (0,))

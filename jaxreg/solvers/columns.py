@@ -54,11 +54,18 @@ class Columns:
         block *= (1 / self.scale)[columns]
         return block
 
+    def combine(self, z: Array, columns: Array) -> Array:
+        """(m, n): z (m, len(columns)) times these host columns of Z."""
+        if not self.sparse:
+            return z @ self.take(columns).T
+        coef = z / self.scale[columns]
+        return coef @ self._by_columns[:, columns].T - (coef @ self._mean[columns])[:, None]
+
     def correlate(self, values: Array) -> Array:
         """values (m, n) @ Z."""
         if in_jax(values, self.scale):
             return jax.vmap(self.operator.correlate)(values)
-        rows = self._rows
+        rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
         in_place = rows.X.dtype == np.float64 and not self._origin.any()
         size = len(self.share) if in_place else rows.block_size
         blocks = enumerate(rows.blocks(self._origin, size))
@@ -91,12 +98,20 @@ class Columns:
 
     @cached_property
     def operator(self) -> DenseColumns | SparseColumns:
-        if not self.sparse:
-            return DenseColumns(self.take().T, self.share)
-        X = self._rows.X.tocsc()
-        values = X.data / np.repeat(self.scale, np.diff(X.indptr))
+        p = len(self.scale)
+        return self.sparse_operator(np.arange(p), p) if self.sparse else DenseColumns(self.take().T, self.share)
+
+    def sparse_operator(self, columns: Array, width: int, stored: int = 0) -> SparseColumns:
+        """These columns, then empty ones up to `width`, with room for at least `stored` values."""
+        X = self._by_columns[:, columns]
+        owners = np.repeat(np.arange(len(columns), dtype=X.indices.dtype), np.diff(X.indptr))
         # Pad to one of a few lengths, so that matrices of about the same size share a compiled loop.
-        padding = 0, 2 ** (X.nnz + 1).bit_length() - X.nnz
-        index = np.int32 if X.nnz < 2**31 else np.int64
-        rows, starts = np.pad(X.indices, padding).astype(index), X.indptr.astype(index)
-        return SparseColumns(np.pad(values, padding), rows, starts, self._mean / self.scale, self.share)
+        typical = 2 * width * self._by_columns.nnz // len(self.scale) if len(columns) < len(self.scale) else 0
+        padding, spare = (0, 2 ** max(X.nnz, stored, typical).bit_length() - X.nnz), (0, width - len(columns))
+        values, rows, owners = (np.pad(a, padding) for a in (X.data / self.scale[columns][owners], X.indices, owners))
+        mean = np.pad(self._mean[columns] / self.scale[columns], spare)
+        return SparseColumns(values, rows, owners, np.pad(X.indptr, spare, "edge"), mean, self.share)
+
+    @cached_property
+    def _by_columns(self) -> Array:
+        return self._rows.X.tocsc()

@@ -12,7 +12,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxreg.arrays import Array, compiled, namespace
 from jaxreg.solvers import coordinate, fista
 from jaxreg.solvers.certificate import Objective
-from jaxreg.solvers.operators import Operator, at, put
+from jaxreg.solvers.loops import at, put
+from jaxreg.solvers.operators import Operator
 
 
 class Schedule(NamedTuple):
@@ -73,7 +74,6 @@ def _walk(operator: Operator, objective: Objective, schedule: Schedule, start: A
     return lax.fori_loop(0, schedule.length, visit, (start, start, spent, empty))[3]
 
 
-_walk_apart = jax.jit(_walk, static_argnames="method")
 _by_fista = functools.partial(_walk, method="fista")
 
 
@@ -82,7 +82,8 @@ def _by_coordinates(operator: Operator, objective: Objective, schedule: Schedule
     if jax.__version_info__ >= (0, 12):
         return _walk(operator, objective, schedule, start, "cd")
     # Before 0.12, XLA dispatches each scalar operation separately unless it is asked for one native
-    # function: a tenfold difference. It aborts if that function ignores an argument, so `tol` is
-    # left out, and the barrier stops constants from being folded in.
-    arguments = lax.optimization_barrier((operator, objective._replace(tol=None), schedule, start))
-    return set_xla_metadata(_walk_apart(*arguments, method="cd"), xla_cpu_small_call="true", inlineable="false")
+    # function: a tenfold difference. It aborts if that function ignores an argument. A closure takes
+    # only the arrays that it reads, and the barrier stops constants from being folded in.
+    arguments = lax.optimization_barrier((operator, objective, schedule, start))
+    trail = jax.jit(lambda: _walk(*arguments, method="cd"))()
+    return set_xla_metadata(trail, xla_cpu_small_call="true", inlineable="false")

@@ -13,8 +13,9 @@ from jax import lax
 
 from jaxreg.arrays import Array
 from jaxreg.prox import soft_threshold
-from jaxreg.solvers.certificate import Certificate, Objective, total
-from jaxreg.solvers.operators import Gram, Operator, at, put
+from jaxreg.solvers.certificate import Certificate, Objective
+from jaxreg.solvers.loops import at, put, totals
+from jaxreg.solvers.operators import Gram, Operator
 
 _SWEEPS_PER_ROUND = 60  # then G·z is formed afresh, before rounding can build up in the cache
 _WATCH_SHARE = 0.8  # a zero coefficient is watched through a round if pulled this share of its penalty
@@ -64,21 +65,25 @@ def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -
     return point.z, certificate, n_iter
 
 
-def _descend(operator: Operator, objective: Objective, point: Point, budget: Array) -> tuple[Array, Array]:
-    watched = (point.z != 0) | (objective.pull(objective.slope(point.z, point.product)) >= _WATCH_SHARE * objective.l1)
-    listing = None if isinstance(operator, Gram) else _list(watched)
+def _descend(operator: Operator, objective: Objective, start: Point, budget: Array) -> tuple[Array, Array]:
+    # The cache holds only the change since the start, so that the differences of small steps keep their digits.
+    moved = objective._replace(target=objective.target - start.product)
+
+    def in_play(point: Point, share: float) -> Listing:
+        return _list((point.z != 0) | (moved.pull(moved.slope(point.z, point.product)) > share * moved.l1))
 
     def cycle(carry: tuple[Point, Point, Array, Array]) -> tuple[Point, Point, Array, Array]:
         before, last_step, sweeps, _ = carry
-        moving = (before.z != 0) | (objective.pull(objective.slope(before.z, before.product)) > objective.l1)
-        z, cache = _sweep(operator, objective, before, _list(moving))
-        swept = Point(z, cache, _products(operator, cache, before.product, listing))
-        after, step = _accelerate(objective, before, swept, last_step)
-        return after, step, sweeps + 1, objective.certify(after.z, after.product).final
+        z, cache = _sweep(operator, moved, before, in_play(before, 1))
+        swept = Point(z, cache, _products(operator, cache, before.product, watched))
+        after, step = _accelerate(moved, before, swept, last_step)
+        return after, step, sweeps + 1, objective.certify(after.z, start.product + after.product).final
 
-    start = point, jax.tree.map(jnp.zeros_like, point), jnp.zeros_like(budget), jnp.array(False)
-    point, _, sweeps, _ = lax.while_loop(lambda carry: (carry[2] < budget) & ~carry[3], cycle, start)
-    return point.z, sweeps
+    still = jax.tree.map(jnp.zeros_like, start)
+    watched = in_play(still._replace(z=start.z), _WATCH_SHARE)
+    carry = still._replace(z=start.z), still, jnp.zeros_like(budget), jnp.array(False)
+    end, _, sweeps, _ = lax.while_loop(lambda carry: (carry[2] < budget) & ~carry[3], cycle, carry)
+    return end.z, sweeps
 
 
 def _sweep(operator: Operator, objective: Objective, point: Point, listing: Listing) -> tuple[Array, Any]:
@@ -103,13 +108,13 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
     kinked = (objective.l1 > 0) | objective.positive
     downhill = objective.slope(swept.z, swept.product) - objective.l1 * sign
     curved = last.product + objective.l2 * last.z
-    ss, sl, ll, s_gain, l_gain, flips = total(
+    ss, sl, ll, s_gain, l_gain, flips = totals(
         sweep.z * (sweep.product + objective.l2 * sweep.z),
         sweep.z * curved,
         last.z * curved,
         sweep.z * downhill,
         last.z * downhill,
-        (kinked & (sign != jnp.sign(before.z))).astype(sign.dtype),
+        largest=(kinked & (sign != jnp.sign(before.z))).astype(sign.dtype),
     )
     determinant = ss * ll - sl**2
     planar = determinant > jnp.sqrt(jnp.finfo(sign.dtype).eps) * jnp.abs(ss * ll)
@@ -118,10 +123,11 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
     along_last = jnp.where(usable & planar, (l_gain * ss - s_gain * sl) / determinant, 0)
     move = jax.tree.map(lambda s, t: along_sweep * s + along_last * t, sweep, last)
 
-    reach = jnp.where(kinked & (move.z * sign < 0), -swept.z / move.z, 1)
-    length = jnp.minimum(reach.min(), 1)
+    overshoot = jnp.where(kinked & (sign != 0), -move.z / swept.z, 0)  # above 1, the move crosses zero
+    size, worst = totals(jnp.abs(move.z), largest=overshoot)
+    length = jnp.where(size > 0, 1 / jnp.maximum(worst, 1), 1)
     after = jax.tree.map(lambda start, step: start + length * step, swept, move)
-    after = after._replace(z=jnp.where((reach == length) & (length < 1), 0, after.z))
+    after = after._replace(z=jnp.where(overshoot >= jnp.maximum(worst, 1), 0, after.z))
     conjugate = usable & (length == 1)
     return after, jax.tree.map(lambda s, m: jnp.where(conjugate, s + m, 0), sweep, move)
 
@@ -133,8 +139,8 @@ def _evaluate(operator: Operator, z: Array) -> Point:
     return Point(z, cache, _products(operator, cache, z, everything))
 
 
-def _products(operator: Operator, cache: Any, stale: Array, listing: Listing | None) -> Array:
-    if listing is None or isinstance(operator, Gram):
+def _products(operator: Operator, cache: Any, stale: Array, listing: Listing) -> Array:
+    if isinstance(operator, Gram):
         return cache
 
     def read(i: Array, products: Array) -> Array:

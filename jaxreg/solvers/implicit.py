@@ -1,83 +1,106 @@
 """Derivatives of a solution, from its optimality conditions and never from the steps that found it."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.arrays import Array, frozen
+from jaxreg.arrays import Array, frozen, precise
 from jaxreg.data.sample import Sample
 from jaxreg.linalg import cholesky, solve_factored
 from jaxreg.solvers.columns import operator_of
+from jaxreg.solvers.conjugate import solve_or_nan
 from jaxreg.solvers.operators import Gram, Operator
 
 Linear = Callable[[Array], Array]
 
 
+class _Conditions(NamedTuple):
+    """On its support, each solution satisfies (G + lam·l2)·z = target − lam·l1·sign(z)."""
+
+    operator: Operator
+    targets: Array  # (k, p)
+    lams: Array  # (L,)
+    l1: Array  # (p,)
+    l2: Array  # (p,)
+
+
 def differentiable(
-    sample: Sample, z: Array, lams: Array, l1_ratio: Array, positive: bool = False, unique: Array = True
-) -> Array:
-    """The solutions z (L, k, p) at `lams` (L,), unchanged, with derivatives: NaN where not `unique` (L,)."""
-    operator = operator_of(sample)
-    l1, l2 = l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights
-
-    def at_one_lam(point: tuple[Array, Array, Array]) -> Array:
-        z, lam, unique = point
-        return attach(sample, operator, z, lam * l1, lam * l2, unique, positive)
-
-    return lax.map(at_one_lam, (jnp.asarray(z), jnp.asarray(lams), jnp.broadcast_to(unique, len(lams))))
-
-
-def attach(
     sample: Sample,
-    operator: Operator,
     z: Array,
-    l1: Array,
-    l2: Array,
-    unique: Array,
+    lams: Array,
+    l1_ratio: Array,
     positive: bool = False,
-    solve: Linear | None = None,
+    unique: Array = True,
+    triangle: Array | None = None,
 ) -> Array:
-    """As `differentiable`, for z (k, p). `solve` inverts G + diag(l2), if that is already factorised."""
+    """The solutions z (L, k, p) at `lams` (L,), unchanged, with derivatives: NaN where not `unique` (L,).
 
-    def for_one_target(z: Array, target: Array) -> Array:
-        smooth = (l1 == 0) & (not positive) & (sample.varies | (l2 > 0))
-        support, sign = (z != 0) | smooth, jnp.sign(z)
+    `triangle` is the factor of a single ridge problem, if it is at hand.
+    """
+    l1, l2 = l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights
+    conditions = jax.tree.map(jnp.asarray, _Conditions(operator_of(sample), sample.target, lams, l1, l2))
+    known = frozen((jnp.asarray(z), jnp.asarray(sample.varies), jnp.broadcast_to(unique, len(lams)), triangle))
+    return _attached(positive, conditions, *known)
 
-        def stationarity(z: Array) -> Array:
-            on_support = jnp.where(support, z, 0)
-            return jnp.where(support, operator.times(on_support) + l2 * z + l1 * sign - target, z)
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _attached(positive: bool, conditions: _Conditions, z: Array, *_: Array) -> Array:
+    return z
+
+
+@functools.partial(_attached.defjvp, symbolic_zeros=True)
+def _(positive: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    leaves, structure = jax.tree.flatten(primals[0])
+    changes = enumerate(jax.tree.leaves(tangents[0]))
+    moving = {i: change for i, change in changes if not isinstance(change, jax.custom_derivatives.SymbolicZero)}
+
+    def solution(moved: dict[int, Array]) -> Array:
+        conditions = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return _newton_step(positive, conditions, *primals[1:])
+
+    return jax.jvp(solution, ({i: leaves[i] for i in moving},), (moving,))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@precise
+def _newton_step(
+    positive: bool, conditions: _Conditions, z: Array, varies: Array, unique: Array, triangle: Array | None
+) -> Array:
+    """z plus a step of length zero. The conditions are linear in z, so its derivatives are exact to any order.
+
+    `lax.custom_root` is right to first order only once a `scan` has been differentiated around it.
+    """
+    operator = conditions.operator
+
+    def step(z: Array, target: Array, lam: Array, unique: Array) -> Array:
+        l1, l2 = lam * conditions.l1, lam * conditions.l2
+        support = (z != 0) | ((l1 == 0) & (not positive) & (varies | (l2 > 0)))
+
+        def hessian(v: Array) -> Array:
+            return jnp.where(support, operator.times(jnp.where(support, v, 0)) + l2 * v, v)
 
         def invert(hessian: Linear, rhs: Array) -> Array:
-            rhs = jnp.where(unique, rhs, jnp.nan)
-            if solve is not None:
-                return jnp.where(support, solve(jnp.where(support, rhs, 0)), rhs)
-            if isinstance(operator, Gram):
-                return _by_cholesky(*frozen((operator.matrix, l2)), support, rhs)
-            return _by_conjugate_gradients(hessian, 1 + frozen(l2) * support, rhs, len(operator.share))
+            if triangle is not None:  # it holds a constant column at zero, where only the penalty acts
+                solved = solve_factored(triangle, (rhs * varies)[:, None])[:, 0]
+                solved = jnp.where(varies, solved, rhs / jnp.where(l2 > 0, l2, 1))
+            elif isinstance(operator, Gram):
+                solved = _by_cholesky(operator.matrix, l2, support, rhs)
+            else:
+                solved = solve_or_nan(hessian, 1 + l2 * support, rhs, len(operator.share))
+            return jnp.where((rhs == 0).all(), 0, jnp.where(unique, solved, jnp.nan))
 
-        return lax.custom_root(
-            stationarity,
-            z,
-            lambda _, z: z,
-            lambda hessian, rhs: lax.custom_linear_solve(hessian, rhs, invert, symmetric=True),
-        )
+        residual = jnp.where(support, target - l1 * jnp.sign(z), 0) - hessian(z)
+        return z + lax.custom_linear_solve(hessian, residual - lax.stop_gradient(residual), invert, symmetric=True)
 
-    return jax.vmap(for_one_target)(frozen(jnp.asarray(z)), jnp.asarray(sample.target))
+    for_each_target = jax.vmap(step, (0, 0, None, None))
+    return lax.map(lambda at: for_each_target(at[0], conditions.targets, *at[1:]), (z, conditions.lams, unique))
 
 
 def _by_cholesky(gram: Array, l2: Array, support: Array, rhs: Array) -> Array:
     # With duplicated columns on the support only their sum is determined; the eps picks one split.
     diagonal = jnp.where(support, l2 + 8 * jnp.finfo(rhs.dtype).eps, 1)
     return solve_factored(cholesky(gram * (support & support[:, None]) + jnp.diag(diagonal)), rhs[:, None])[:, 0]
-
-
-def _by_conjugate_gradients(hessian: Linear, diagonal: Array, rhs: Array, rank: int) -> Array:
-    """For wide data, where the Hessian is never built. NaN if the iteration does not get there."""
-    eps = float(jnp.finfo(rhs.dtype).eps)
-    solution, _ = jax.scipy.sparse.linalg.cg(
-        hessian, rhs, tol=4 * eps, maxiter=20 * rank + 200, M=lambda v: v / diagonal
-    )
-    missed = jnp.linalg.norm(hessian(solution) - rhs) > eps**0.5 * jnp.linalg.norm(rhs)
-    return jnp.where(missed, jnp.nan, solution)

@@ -11,15 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxreg.arrays import Array
+from jaxreg.solvers.loops import at, put, sum_of
 
-
-def at(array: Array, index: Array) -> Array:
-    """`array[index]`, without the test for a negative index that would slow a scalar loop."""
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def put(array: Array, index: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+_LIBRARY_LENGTH = 2048  # XLA may hand a longer product to a library: see `totals`
 
 
 class Gram(NamedTuple):
@@ -59,7 +53,8 @@ class DenseColumns(NamedTuple):
         return cache + step * self.share * at(self.columns, j)
 
     def entry(self, cache: Array, j: Array) -> Array:
-        return jnp.vdot(at(self.columns, j), cache)
+        column = at(self.columns, j)
+        return jnp.vdot(column, cache) if len(cache) < _LIBRARY_LENGTH else sum_of(column * cache)
 
 
 class SparseColumns(NamedTuple):
@@ -70,19 +65,17 @@ class SparseColumns(NamedTuple):
 
     values: Array  # (stored,)
     rows: Array  # (stored,)
+    owners: Array  # (stored,) the column of each value
     starts: Array  # (p + 1,)
     mean: Array  # (p,)
     share: Array  # (n,) weights that add up to 1
 
-    def _owners(self) -> Array:
-        return jnp.repeat(jnp.arange(len(self.mean)), jnp.diff(self.starts), total_repeat_length=len(self.values))
-
     def correlate(self, values: Array) -> Array:
-        sums = jax.ops.segment_sum(self.values * jnp.asarray(values)[self.rows], self._owners(), len(self.mean))
+        sums = jax.ops.segment_sum(self.values * jnp.asarray(values)[self.rows], self.owners, len(self.mean))
         return sums - self.mean * values.sum()
 
     def times(self, z: Array) -> Array:
-        fitted = jax.ops.segment_sum(self.values * jnp.asarray(z)[self._owners()], self.rows, len(self.share))
+        fitted = jax.ops.segment_sum(self.values * jnp.asarray(z)[self.owners], self.rows, len(self.share))
         return self.correlate(self.share * (fitted - self.mean @ z))
 
     def empty(self) -> tuple[Array, Array]:

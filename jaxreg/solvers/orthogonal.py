@@ -16,7 +16,7 @@ class Solved(NamedTuple):
     triangle: Array  # (p, p): TᵀT is the matrix of the normal equations
     error: Array  # estimate of the relative error in z
     rank: Array
-    undetermined: Array  # (p,): in a dependence that no penalty resolves
+    dependent: Array  # (p,): in a dependence that no penalty resolves
 
 
 @compiled()
@@ -34,14 +34,14 @@ def null_space(r: Array, noise: Array) -> Array:
     return basis * (jnp.abs(basis).max(axis=1, keepdims=True) > blur)
 
 
-@compiled("method")
-def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, method: str) -> Solved:
+@compiled("by_svd")
+def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd: bool) -> Solved:
     """Minimise ‖qty − r·z‖² + Σ l2·z², and among equals Σ metric·z². `l2` is a multiple of `metric`."""
     # One problem at a time: see `fall_back` on batched factorisations.
-    return jax.custom_batching.sequential_vmap(functools.partial(_solve, method=method))(r, qty, l2, metric, noise)
+    return jax.custom_batching.sequential_vmap(functools.partial(_solve, by_svd=by_svd))(r, qty, l2, metric, noise)
 
 
-def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, method: str) -> Solved:
+def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd: bool) -> Solved:
     p, eps = len(r), jnp.finfo(r.dtype).eps
     r, qty = jnp.nan_to_num(r), jnp.nan_to_num(qty)
     null = null_space(r, jnp.nan_to_num(noise, nan=1))
@@ -54,17 +54,17 @@ def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, method:
     system = jnp.concatenate([r, jnp.diag(jnp.sqrt(l2)), constraints.T])
     size = jnp.linalg.norm(system, axis=0)
     triangle, rhs, _ = triangularise(system / size, jnp.pad(qty, [(0, 2 * p), (0, 0)]))
-    if method == "svd":
+    if by_svd:
         u, singular, vt = jnp.linalg.svd(triangle)
         z = vt.T @ (u.T @ rhs / singular[:, None])
     else:
         z = solve_triangle(triangle, rhs)
     error = eps * jnp.linalg.norm(solve_triangle(triangle, jnp.eye(p, dtype=r.dtype)))
 
-    undetermined = (null != 0).any(axis=1) & (l2 == 0)
-    undetermined = jax.lax.cond(
-        undetermined.any() & (l2 > 0).any(),  # a penalty on some of the columns may resolve a dependence
+    dependent = (null != 0).any(axis=1) & (l2 == 0)
+    dependent = jax.lax.cond(
+        dependent.any() & (l2 > 0).any(),  # a penalty on some of the columns may resolve a dependence
         lambda: (null_space(jnp.where(l2 > 0, 0, r), noise) != 0).any(axis=1) & (l2 == 0),
-        lambda: undetermined,
+        lambda: dependent,
     )
-    return Solved(z.T / size, triangle * size, error, (p - is_null.sum()).astype(jnp.int32), undetermined)
+    return Solved(z.T / size, triangle * size, error, (p - is_null.sum()).astype(jnp.int32), dependent)

@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxreg.arrays import Array, frozen, is_traced
 from jaxreg.results import Params
-from jaxreg.solvers.implicit import _by_conjugate_gradients
+from jaxreg.solvers.conjugate import solve_or_nan
 from jaxreg.solvers.landscape import Landscape
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def at_minimum(land: Landscape, point: Params, unique: Array) -> Params:
 
     def invert(hessian: Any, rhs: Array) -> Array:
         penalty = ravel_pytree(Params(frozen(land.l2) + 0 * point.coef, 0 * point.intercept))[0]
-        return _by_conjugate_gradients(hessian, 1 + penalty * support, jnp.where(unique, rhs, jnp.nan), len(flat))
+        return solve_or_nan(hessian, 1 + penalty * support, jnp.where(unique, rhs, jnp.nan), len(flat))
 
     return unravel(
         lax.custom_root(

@@ -44,7 +44,12 @@ class RidgeFamily:
         self._penalised = sample.varies & (weights > 0)
         self._stretch = self._penalised / xp.sqrt(xp.where(self._penalised, weights, 1))
         sparse = self.columns is not None and self.columns.sparse
-        if sample.may_have_free_columns or (by_svd and not sparse):
+        if sample.may_have_free_columns or by_svd:
+            if sparse:
+                raise ValueError(
+                    "this closed form would make a wide sparse X dense: "
+                    'use method="auto", and K folds rather than "loo" if some columns are unpenalised'
+                )
             self.spectrum = self._by_svd()
             return
         quick = frozen(self._by_gram() if self.columns is None else self._by_kernel(self.columns))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.arrays import Array, aligned_zeros, stack, take
+from jaxreg.arrays import Array, aligned_zeros, take
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.continuation import Schedule, Trail, follow
@@ -13,30 +13,45 @@ _STRIDE = 12  # points solved between two passes over X
 _NEARLY = 0.85  # a column joins when it is expected to be pulled this share of its penalty
 
 
-class WorkingSet:
-    """Chosen columns and their Gram matrix, in buffers whose few sizes each compile once."""
+class DenseSet:
+    """Chosen columns and their Gram matrix, which is updated in place."""
 
     def __init__(self, columns: Columns, capacity: int) -> None:
-        self.columns, self.root = columns, np.sqrt(columns.share)
-        self.members = np.zeros(0, int)
-        self.vectors, self.gram = np.zeros((capacity, len(self.root))), aligned_zeros((capacity, capacity))
+        self.columns, self.capacity, self.members = columns, capacity, np.zeros(0, int)
+        self.operator = Gram(aligned_zeros((capacity, capacity)))
+        self._root, self._vectors = np.sqrt(columns.share), np.zeros((capacity, len(columns.share)))
 
     def include(self, wanted: Array) -> None:
         """Add the `wanted` columns, in the places of unwanted ones once the buffers are full."""
         new, used = np.setdiff1d(wanted, self.members), len(self.members)
         if not len(new):
             return
-        vacant = np.r_[used : len(self.gram), np.flatnonzero(~np.isin(self.members, wanted))][: len(new)]
+        vacant = np.r_[used : self.capacity, np.flatnonzero(~np.isin(self.members, wanted))][: len(new)]
         used = max(used, vacant.max() + 1)
         self.members = np.resize(self.members, used)
         self.members[vacant] = new
-        fresh = self.columns.take(new).T * self.root
-        self.vectors[vacant] = fresh
-        products = fresh @ self.vectors[:used].T
-        self.gram[vacant, :used], self.gram[:used, vacant] = products, products.T
+        self._vectors[vacant] = fresh = self.columns.take(new).T * self._root
+        products, gram = fresh @ self._vectors[:used].T, self.operator.matrix
+        gram[vacant, :used], gram[:used, vacant] = products, products.T
 
-    def restrict(self, vector: Array) -> Array:
-        return np.r_[vector[self.members], np.zeros(len(self.gram) - len(self.members))]
+    def weighted_fits(self, z: Array) -> Array:
+        """(m, n) fitted values times each row's share, for z (m, members)."""
+        return z @ self._vectors[: len(self.members)] * self._root
+
+
+class SparseSet:
+    """Chosen columns of a sparse X, which stay sparse."""
+
+    def __init__(self, columns: Columns, capacity: int) -> None:
+        self.columns, self.capacity, self._stored = columns, capacity, 0
+
+    def include(self, wanted: Array) -> None:
+        self.members = np.sort(wanted)
+        self.operator = self.columns.sparse_operator(self.members, self.capacity, self._stored)
+        self._stored = len(self.operator.values) - 1
+
+    def weighted_fits(self, z: Array) -> Array:
+        return self.columns.combine(z, self.members) * self.columns.share
 
 
 def follow_by_working_set(
@@ -48,57 +63,70 @@ def follow_by_working_set(
     certificate is then the certificate of the whole problem.
     """
     n, p = len(columns.share), len(start)
-    limit = max(4 * n, 2048) if p > n else p // 3
-    # One size that serves the whole path compiles once.
-    chosen = WorkingSet(columns, _capacity(min(3 * n // 2, 1536) if p > n else _SMALLEST, p))
-    lams, done, spent = schedule.lams[: schedule.length], 0, 0
-    z, slope, trend, late = start, objective.target, np.zeros(p), np.zeros(p, bool)
-    with np.errstate(divide="ignore"):
-        per_lam = np.where(columns.sample.varies, 1 / objective.l1, 0)
-    pieces: list[Trail] = []
-    solutions = np.zeros((len(lams), p))
+    kind = SparseSet if columns.sparse else DenseSet
+    # Each capacity compiles once, so start with one that is likely to serve the whole path.
+    if columns.sparse:
+        capacity, limit = n, p
+    else:
+        capacity, limit = (min(3 * n // 2, 1536), max(4 * n, 2048)) if p > n else (_SMALLEST, p // 3)
+    chosen = kind(columns, _capacity(capacity, p))
+    lams, count = schedule.lams[: schedule.length], int(schedule.length)
+    trail = Trail(np.zeros((count, p)), np.zeros(count), np.zeros(count, bool), np.zeros(count, np.int32))
+    free = columns.sample.varies & (objective.l1 == 0)
+    per_lam = (columns.sample.varies & ~free) / np.where(objective.l1 > 0, objective.l1, 1)
 
     def pull(slopes: Array) -> Array:
         """The λ below which each zero coefficient would move."""
         return (slopes if objective.positive else abs(slopes)) * per_lam
 
-    while done < len(lams):
-        ahead = slice(done, done + _STRIDE)
-        last = lams[ahead][-1]
-        reach = np.fmin(pull(slope + trend * (last - lams[max(done - 1, 0)])), np.inf * (per_lam > 0))
-        needed = (z != 0) | late | (per_lam == np.inf)
-        if needed.sum() > limit:
+    def solve(points: slice, z: Array) -> Trail:
+        target, l1, l2, z = (
+            np.r_[vector[chosen.members], np.zeros(chosen.capacity - len(chosen.members))]
+            for vector in (objective.target, objective.l1, objective.l2, z)
+        )
+        budget = schedule.max_total - int(trail.n_iter.sum())
+        part = Schedule.padded(lams[points], schedule.tols[points], schedule.max_iter, budget)
+        found = follow(chosen.operator, objective._replace(target=target, l1=l1, l2=l2), part, z, method=method)
+        return take(found._replace(z=found.z[:, : len(chosen.members)]), slice(part.length))
+
+    done, z, slope, trend, late = 0, start, objective.target, np.zeros(p), np.zeros(p, bool)
+    while done < count:
+        ahead = slice(done, min(done + _STRIDE, count))
+        needed = np.flatnonzero((z != 0) | late | free)
+        if len(needed) > limit:
             return None
-        if needed.sum() > len(chosen.gram) - min(16, p - len(chosen.gram)):
-            chosen = WorkingSet(columns, _capacity(min(2 * needed.sum(), limit), p))
-        likely = np.flatnonzero((reach > _NEARLY * last) & ~needed)
-        room = min(len(chosen.gram) - needed.sum(), max(needed.sum(), _SMALLEST // 2))
-        chosen.include(np.r_[np.flatnonzero(needed), likely[np.argsort(-reach[likely])[:room]]])
+        if len(needed) > chosen.capacity - min(16, p - chosen.capacity):
+            chosen = kind(columns, _capacity(min(2 * len(needed), limit), p))
+        last = lams[ahead.stop - 1]
+        reach = pull(slope + trend * (last - lams[max(done - 1, 0)]))
+        reach[needed] = 0
+        room = min(chosen.capacity - len(needed), max(len(needed), chosen.capacity // 4, _SMALLEST // 2))
+        chosen.include(np.r_[needed, _largest(reach, _NEARLY * last, room)])
 
-        target, l1, l2 = map(chosen.restrict, (objective.target, objective.l1, objective.l2))
-        part = Schedule.padded(lams[ahead], schedule.tols[ahead], schedule.max_iter, schedule.max_total - spent)
-        restricted = objective._replace(target=target, l1=l1, l2=l2)
-        trail = follow(Gram(chosen.gram), restricted, part, chosen.restrict(z), method=method)
-        trail, used = take(trail, slice(part.length)), len(chosen.members)
-        slopes = columns.correlate(trail.z[:, :used] @ chosen.vectors[:used] * -chosen.root)
+        found = solve(ahead, z)
+        slopes = columns.correlate(-chosen.weighted_fits(found.z))
         slopes += objective.target
-
-        excess = pull(slopes) / lams[ahead, None]
-        excess[:, chosen.members] = 0
-        missed = excess > 1
-        kept = int(np.argmax(np.r_[missed.any(axis=1), True]))
-        # Strongly correlated columns violate together, and a few of them soak up the rest.
-        worst = np.where(missed, excess, 0).max(axis=0)
-        late = late & (kept == 0)
-        late[np.argsort(-worst)[: min((worst > 0).sum(), max(used // 2, _SMALLEST // 2))]] = True
+        pulls = pull(slopes)
+        pulls[:, chosen.members] = 0
+        kept = int(np.argmax(np.r_[pulls.max(axis=1) > lams[ahead], True]))
         if kept:
-            solutions[done : done + kept, chosen.members] = trail.z[:kept, :used]
-            pieces.extend(take(trail._replace(z=None), i) for i in range(kept))
-            done, spent = done + kept, spent + int(trail.n_iter[:kept].sum())
-            z, slope = solutions[done - 1], slopes[kept - 1]
-            step = lams[done - 1] - lams[done - kept]
-            trend = (slope - slopes[0]) / step if step else trend
-    return stack(pieces)._replace(z=solutions)
+            points = slice(done, done + kept)
+            trail.z[points, chosen.members] = found.z[:kept]
+            trail.gap[points], trail.passed[points], trail.n_iter[points] = take(found[1:], slice(kept))
+            if lams[done + kept - 1] < lams[max(done - 1, 0)]:
+                trend = (slopes[kept - 1] - slope) / (lams[done + kept - 1] - lams[max(done - 1, 0)])
+            done, z, slope, late = done + kept, trail.z[done + kept - 1], slopes[kept - 1], np.zeros(p, bool)
+        if done < ahead.stop:
+            # Strongly correlated columns violate together, and a few of them soak up the rest.
+            excess = (pulls[kept:] - lams[done : ahead.stop, None]).max(axis=0)
+            late[_largest(excess, 0, max(len(chosen.members) // 2, _SMALLEST // 2))] = True
+    return trail
+
+
+def _largest(scores: Array, threshold: float, most: int) -> Array:
+    """The positions of up to `most` of the scores above the threshold, from the largest down."""
+    above = np.flatnonzero(scores > threshold)
+    return above[np.argsort(-scores[above])[:most]]
 
 
 def _capacity(size: int, p: int) -> int:

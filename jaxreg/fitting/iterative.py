@@ -1,0 +1,64 @@
+"""One fit by the iterative solvers: walk down to its λ, then polish."""
+
+import numpy as np
+
+from jaxreg.arrays import Array, frozen, namespace, take
+from jaxreg.data.sample import Sample
+from jaxreg.fitting import grid
+from jaxreg.fitting.grid import Search, Solutions
+from jaxreg.fitting.problem import Problem
+from jaxreg.frames import is_sparse
+from jaxreg.results import Fit
+from jaxreg.solvers.continuation import Schedule, Trail
+
+_MANY_COLUMNS = 300  # from here, the Gram matrix costs more than the few passes of a working set
+
+
+def iterate(problem: Problem, lam: Array, l1_ratio: Array, search: Search) -> Fit:
+    trail = _try_few_columns(problem, lam, l1_ratio, search) or _descend(problem.sample, lam, l1_ratio, search)
+    assert trail is not None
+    lams = namespace(lam).asarray(lam)[None]
+    return single_fit(
+        problem, grid.certified(problem.sample, trail, lams, l1_ratio, search, problem.traced), lams, search
+    )
+
+
+def single_fit(problem: Problem, solutions: Solutions, lams: Array, search: Search) -> Fit:
+    if not problem.traced:
+        grid.report(solutions, lams, search)
+    z, status, n_iter, optimality = take(solutions, 0)
+    return problem.result(problem.sample.unscale(z), status, n_iter, optimality)
+
+
+def _try_few_columns(problem: Problem, lam: Array, l1_ratio: Array, search: Search) -> Trail | None:
+    """Fit tall host rows without their Gram matrix, if the answer turns out to be sparse."""
+    rows, (k, p) = problem.sample.rows, problem.shape
+    if problem.traced or problem.sample.by_columns or p < _MANY_COLUMNS or k > 1:
+        return None
+    if not rows or not rows.on_host or is_sparse(rows.X) or problem.sample.may_have_free_columns:
+        return None
+    sample = Sample.of_rows(rows, problem.sample.settings, by_columns=True)
+    pulled = abs(sample.target[0]) > lam * l1_ratio * sample.l1_weights
+    trail = _descend(sample, lam, l1_ratio, search) if pulled.sum() < p / 2 else None
+    if trail:
+        problem.sample = sample
+    return trail
+
+
+def _descend(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Trail | None:
+    """One point is cheap, so once it has converged it is taken on towards a gap of tol²."""
+    steps = grid.approach(sample, lam, l1_ratio, search)
+    xp, tol = namespace(steps, lam, search.tol), frozen(search.tol)
+    lams = xp.concatenate([steps, xp.stack([frozen(lam)] * 2)])
+    tols = xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.stack([tol, tol**2])])
+    trail = grid.walk(sample, Schedule.padded(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
+    if trail is None:
+        return None
+    # The polish may run out of iterations; the point before it is then the one with a certificate.
+    xp, polished = namespace(trail.z), trail.passed[-1:]
+    return Trail(
+        z=xp.where(polished[..., None], trail.z[-1], trail.z[-2]),
+        gap=xp.where(polished, trail.gap[-1], trail.gap[-2]),
+        passed=polished | trail.passed[-2],
+        n_iter=trail.n_iter.sum(axis=0, dtype=np.int32, keepdims=True),
+    )

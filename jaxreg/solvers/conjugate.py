@@ -1,0 +1,43 @@
+"""Conjugate gradients, for a Gram matrix that is never built."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg.arrays import Array, compiled
+from jaxreg.solvers.operators import DenseColumns, SparseColumns
+
+
+def _solve(
+    hessian: Callable[[Array], Array], diagonal: Array, rhs: Array, rank: int, start: Array | None = None
+) -> tuple[Array, Array]:
+    """The solution (p,) and its relative residual. `rank` is that of the data, and bounds the steps."""
+    eps, limit = float(jnp.finfo(rhs.dtype).eps), 20 * rank + 200
+    solution, _ = jax.scipy.sparse.linalg.cg(hessian, rhs, start, tol=4 * eps, maxiter=limit, M=lambda v: v / diagonal)
+    size = jnp.linalg.norm(rhs)
+    return solution, jnp.linalg.norm(hessian(solution) - rhs) / jnp.where(size > 0, size, 1)
+
+
+def solve_or_nan(hessian: Callable[[Array], Array], diagonal: Array, rhs: Array, rank: int) -> Array:
+    """The solution alone; NaN if the iteration does not get there."""
+    solution, residual = _solve(hessian, diagonal, rhs, rank)
+    return jnp.where(residual > jnp.finfo(rhs.dtype).eps ** 0.5, jnp.nan, solution)
+
+
+@compiled()
+def ridge_grid(operator: DenseColumns | SparseColumns, targets: Array, l2: Array, lams: Array) -> tuple[Array, Array]:
+    """z (L, k, p) for targets (k, p), each λ starting from the one before, and the worst residual at each λ."""
+
+    def at_one_lam(start: Array, lam: Array) -> tuple[Array, tuple[Array, Array]]:
+        def solve(target: Array, start: Array) -> tuple[Array, Array]:
+            def hessian(z: Array) -> Array:
+                return operator.times(z) + lam * l2 * z
+
+            return _solve(hessian, 1 + lam * l2, target, min(len(operator.share), len(l2)), start)
+
+        z, residual = jax.vmap(solve)(targets, start)
+        return z, (z, residual.max())
+
+    return lax.scan(at_one_lam, jnp.zeros_like(targets), lams)[1]

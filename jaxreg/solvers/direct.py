@@ -1,0 +1,93 @@
+"""Ridge and least squares at one λ: the quickest route that the conditioning allows."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.arrays import Array, fall_back, frozen, in_jax, namespace
+from jaxreg.data.sample import Sample
+from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
+from jaxreg.solvers import implicit, orthogonal
+from jaxreg.solvers.columns import Columns
+from jaxreg.solvers.orthogonal import Solved
+from jaxreg.solvers.refinement import refine
+from jaxreg.solvers.spectrum import RidgeFamily, dual_system
+
+MAX_ERROR = 1e-2  # a closed form whose estimated relative error is above this has not converged
+_REFINABLE = 1e10  # up to this amplification, refinement takes the normal equations to QR's accuracy
+_SMALL = 20_000  # numbers in X and y up to which least squares is always refined exactly
+
+
+class Outcome(NamedTuple):
+    params: tuple[Array, Array]  # coef (k, p) and intercept (k,), in the user's units
+    error: Array  # estimate of the relative error in the coefficients
+    rank: Array
+    dependent: Array  # (p,) in a dependence that no penalty resolves
+
+
+def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome:
+    l2, eps = frozen(lam * sample.l2_weights), float(np.finfo(sample.scale.dtype).eps)
+    rows = sample.rows if method == "auto" and not traced and sample.rows and sample.rows.on_host else None
+
+    def by_factor() -> Solved:
+        r, qty, _ = sample.factor(householder=method != "auto")
+        return orthogonal.solve(r, qty, l2, frozen(sample.l2_weights), sample.noise, by_svd=method == "svd")
+
+    def careful() -> Solved:
+        solved = by_factor()
+        if method == "normal":  # the factor is consulted only for the rank
+            solved = solved._replace(z=quick.z, triangle=quick.triangle, error=quick.error)
+        return jax.tree.map(lambda a, b: jnp.where(poor, a, b), solved, quick) if in_jax(poor) else solved
+
+    if method in ("qr", "svd"):
+        solved, poor = by_factor(), True
+    else:
+        quick, poor = _by_cholesky(sample, l2, _REFINABLE if rows else WELL_CONDITIONED)
+        # If only the penalty is traced and no λ could need the factor, the rows are not read again.
+        if in_jax(poor) and not in_jax(sample.gram) and not _by_cholesky(sample, 0 * sample.scale, WELL_CONDITIONED)[1]:
+            poor = False
+        solved = fall_back(poor, careful, lambda: quick)
+
+    z, error, dependent = solved.z * sample.varies, solved.error, solved.dependent & sample.varies
+    if traced:
+        lams, unique = jnp.asarray(lam)[None], ~dependent.any()
+        z = implicit.differentiable(sample, z[None], lams, 0, unique=unique, triangle=solved.triangle)[0]
+    elif rows and solved.rank == sample.varies.sum() and error < MAX_ERROR:
+        exact = lam == 0 and (poor or len(rows.y) * (len(l2) + len(z)) <= _SMALL)
+        if exact or (not poor and error > eps * WELL_CONDITIONED):
+            params = refine(sample, z, solved.triangle, l2, error, exact)
+            qr_error = error if poor else (eps * error) ** 0.5
+            return Outcome(params, eps + qr_error**2 * 2**11 if exact else qr_error, solved.rank, dependent)
+    return Outcome(sample.unscale(z), error, solved.rank, dependent)
+
+
+def _by_cholesky(sample: Sample, l2: Array, most_amplification: float) -> tuple[Solved, Array]:
+    """The normal equations' answer, and whether it is too poor to use."""
+    varies = sample.varies
+    matrix = add_diagonal(frozen(sample.gram), l2 + ~varies)  # a constant column gets an equation of its own, z = 0
+    z, triangle, amplification = solve_positive(matrix, frozen(sample.target).T)
+    # The least singular value is about amplification^(−1/2); near the noise, the rank is in doubt.
+    poor = (amplification > most_amplification) | (amplification * sample.noise.max() ** 2 > 0.01)
+    error = float(np.finfo(z.dtype).eps) * amplification
+    return Solved(z.T, triangle, error, varies.sum(dtype=np.int32), varies & False), poor & sample.valid
+
+
+def solve_wide(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome:
+    """More columns than rows: work with n×n matrices."""
+    free, lams = sample.varies & (lam * sample.l2_weights == 0), namespace(lam).asarray(lam)[None]
+    if method in ("auto", "normal") and not traced and not sample.may_have_free_columns:
+        columns, weights = Columns(sample), sample.varies / np.where(sample.varies, sample.l2_weights, 1)
+        kernel, y, _ = dual_system(columns, weights)
+        dual, _, amplification = solve_positive(add_diagonal(kernel, np.full(len(y), lam)), y)
+        if amplification <= WELL_CONDITIONED or (method == "normal" and amplification < np.inf):
+            z = columns.correlate(dual.T * columns.share**0.5) * weights
+            rank = np.int32(sample.moments.count - sample.settings.fit_intercept)
+            error = amplification * np.finfo(z.dtype).eps
+            return Outcome(sample.unscale(z), error, rank, free & (rank < free.sum()))
+    family = RidgeFamily(sample, lam, by_svd=method in ("qr", "svd"))
+    z, undetermined = family.solve(frozen(lams)), family.undetermined(lam)
+    if traced:
+        z = implicit.differentiable(sample, z, lams, 0, unique=~undetermined)
+    return Outcome(sample.unscale(z[0]), family.spectrum.error(frozen(lam)), family.spectrum.rank, free & undetermined)

@@ -1,0 +1,132 @@
+"""Derivatives of fits against finite differences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+from problems import gaussian
+
+import jaxreg
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridWarning")
+SHAPES = [(30, 6), (12, 20)]
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def check(function, *arguments, order=1, modes=("fwd", "rev")):
+    check_grads(jax.jit(function), tuple(map(jnp.asarray, arguments)), order, modes, eps=1e-6, atol=1e-5, rtol=1e-5)
+
+
+def problem(shape):
+    X, y = gaussian(*shape)
+    return X, y, np.linspace(0.5, 2, shape[0]), 0.2, np.linspace(0.5, 2, shape[1])
+
+
+@pytest.mark.parametrize(("method", "fit_intercept"), [("auto", True), ("svd", False)])
+def test_ols(method, fit_intercept):
+    def fit(X, y, w):
+        return jaxreg.ols(X, jnp.c_[y, y**2], sample_weight=w, method=method, fit_intercept=fit_intercept).params
+
+    check(fit, *problem(SHAPES[0])[:3])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_ridge(shape):
+    check(lambda X, y, w, lam, f: jaxreg.ridge(X, y, lam, sample_weight=w, penalty_factor=f).params, *problem(shape))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_ridge_to_second_order(shape):
+    X, y, w, lam, _ = problem(shape)
+
+    def total(t):
+        return jaxreg.ridge(X + t[0] * X**2, y + t[1] * y**2, lam + t[2], sample_weight=w + t[3]).coef.sum()
+
+    check(jax.grad(total), np.zeros(4), modes=["fwd"])
+
+
+@pytest.mark.parametrize(("shape", "options"), [(SHAPES[0], {}), (SHAPES[0], {"positive": True}), (SHAPES[1], {})])
+def test_elastic_net(shape, options):
+    def fit(X, y, w, lam, f, ratio):
+        return jaxreg.elastic_net(X, y, lam, ratio, sample_weight=w, penalty_factor=f, **options).params
+
+    check(fit, *problem(shape), 0.8)
+
+
+def test_path_moves_with_its_automatic_grid():
+    X, y, *_ = problem(SHAPES[0])
+    factor = np.r_[0, np.ones(5)]
+    check(lambda X, y: jaxreg.path(X, y, 4, penalty_factor=factor, tol=1e-13).coef[1:], X, y, modes=["rev"])
+
+
+@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_without_jit_and_with_numpy_data_closed_over(fit, shape):
+    X, y, *_ = problem(shape)
+    slope = (fit(X, y, 0.2 + 1e-6).coef.sum() - fit(X, y, 0.2 - 1e-6).coef.sum()) / 2e-6
+    assert jax.grad(lambda lam: fit(X, y, lam).coef.sum())(0.2) == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize("design", [[[1, 1], [1, -1], [-1, 1], [-1, -1]], np.eye(4, 2)])
+@pytest.mark.parametrize("method", ["auto", "svd"])
+def test_tied_singular_values(design, method):
+    check(lambda X: jaxreg.ols(X, jnp.array([1.0, 4, -2, 3]), method=method).coef.sum(), np.array(design, float))
+
+
+def test_ridge_with_awkward_data():
+    X, y, w, *_ = problem(SHAPES[0])
+    duplicated, constant = X.copy(), X.copy()
+    duplicated[:, 1], constant[:, 1] = X[:, 0], 3.0
+    # Standardising is not continuous at a constant column, so that case is in the user's units.
+    for standardize, cases in [(True, [(duplicated, y), (X, 0 * y)]), (False, [(constant, y)])]:
+        fit = jax.jit(lambda X, y, lam, s=standardize: jaxreg.ridge(X, y, lam, sample_weight=w, standardize=s).params)
+        for case in cases:
+            check(fit, *case, 0.2)
+
+
+@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_zero_weight(fit, shape):
+    X, y, w, *_ = problem(shape)
+    w[3] = 0
+
+    def total(w):
+        return fit(X, y, 0.2, sample_weight=w).coef.sum()
+
+    one_sided = (total(w + 1e-6 * (w == 0)) - total(w)) / 1e-6
+    assert jax.jit(jax.grad(total))(w)[3] == pytest.approx(one_sided, rel=1e-4)
+
+
+def test_rank_deficient_least_squares_has_no_derivative():
+    X, y, *_ = problem(SHAPES[0])
+    X[:, 1] = X[:, 0]
+    assert np.isnan(jax.jit(jax.grad(lambda X: jaxreg.ols(X, y).coef.sum()))(X)[:, :2]).all()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("l1_ratio", "folds"), [(0.0, 3), (0.9, 3), (0.0, "loo")])
+def test_cross_validation_error(shape, l1_ratio, folds):
+    X, y, w, _, factor = problem(shape)
+
+    def error(lams, factor):
+        options = {"sample_weight": w, "penalty_factor": factor, "tol": 1e-13}
+        return jaxreg.cross_validate(X, y, lams, l1_ratio, folds, **options).mean_error
+
+    check(error, np.array([0.3, 0.05]), factor, modes=["rev"])
+
+
+def test_cross_validation_error_in_the_data():
+    X, y, w, *_ = problem(SHAPES[0])
+
+    def error(X, y, w, folds=3):
+        return jaxreg.cross_validate(X, y, [0.3], 0.0, folds, sample_weight=w).mean_error[0]
+
+    check(error, X, y, w, modes=["rev"])
+    check(lambda y: error(X, y, w, "loo"), y, modes=["rev"])
+    assert np.isnan(jax.jit(jax.grad(lambda X: error(X, y, w, "loo")))(X)).all()
