@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxreg import losses as losses
+    from jaxreg import plots as plots
     from jaxreg import prox as prox
+    from jaxreg.cli.model import load as load
     from jaxreg.data.features import polynomial_features as polynomial_features
     from jaxreg.data.summary import Summary as Summary
     from jaxreg.data.summary import summarize as summarize

@@ -1,1 +1,18 @@
+"""The `jaxreg` command."""
 
+import gc
+import sys
+
+# Loading JAX and polars makes many objects and no garbage; collecting as often as usual costs a fifth of a small fit.
+_OBJECTS_PER_COLLECTION = 1_000_000
+
+
+def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    from jaxreg.cli.cache import enable_compilation_cache
+    from jaxreg.cli.commands import execute
+
+    enable_compilation_cache()
+    status = execute(sys.argv[1:])
+    gc.freeze()  # spares the last collections, on the way out
+    sys.exit(status)

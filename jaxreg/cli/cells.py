@@ -1,10 +1,10 @@
 """What the text in a cell means: a number, a date, a category or nothing."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
 from jaxreg.cli.names import tidy
@@ -94,21 +94,24 @@ class CellReader:
         columns |= {name: self._date(block, name) for name, kind in kinds.items() if kind == "date"}
         return pl.DataFrame({name: columns[name] for name in kinds})
 
+    def has_decimal_point(self, part: Part) -> bool:
+        return (self.reading.decimal or self._decimal.get(part)) == "point"
+
     def _numbers(self, block: Block, names: Sequence[str]) -> list[pl.Series]:
         if not names:
             return []
         cells = [block.cells.get_column(name) for name in names]
         cells = [column if column.dtype.is_numeric() else as_text(column) for column in cells]
         decimal = self._decimal_mark(block, [column for column in cells if column.dtype == pl.String])
-        columns = pl.DataFrame(cells).select(pl.all().cast(pl.Float64, strict=False)).get_columns()
+        columns = list(cells)
+        if any(column.dtype != pl.Float64 for column in cells):
+            columns = pl.DataFrame(cells).select(pl.all().cast(pl.Float64, strict=False)).get_columns()
         for at, (raw, values) in enumerate(zip(cells, columns, strict=True)):
             if raw.dtype == pl.String and (decimal == "comma" or values.null_count() > raw.null_count()):
                 text = _present(raw)
                 columns[at] = values = _number(text, decimal)
-                _require(
-                    block, raw, values.is_not_null() | text.is_null(), f"a number with a decimal {decimal}"
-                )
-            if not np.isfinite(values.sum()):
+                _require(block, raw, values.is_not_null() | text.is_null(), f"a number with a decimal {decimal}")
+            if not math.isfinite(values.sum()):
                 _require(block, raw, ~values.is_infinite(), "a finite number")
         return columns
 
@@ -199,9 +202,7 @@ def _days(text: pl.Series, order: DateOrder) -> pl.Series:
     for form in _DAY_FORMATS[order]:
         if date.count() < parts["day"].count():
             found = parts["day"].str.to_date(form, strict=False)
-            date = date.fill_null(
-                found.scatter((found.dt.year() < 1000).arg_true(), None)
-            )  # %Y takes "24" too
+            date = date.fill_null(found.scatter((found.dt.year() < 1000).arg_true(), None))  # %Y takes "24" too
 
     hour, minute, second, zone_hour, zone_minute = (
         pl.col(part).cast(pl.Float64).fill_null(0) for part in ("h", "m", "s", "zone_h", "zone_m")

@@ -76,9 +76,7 @@ Dataset = Diabetes | Collinear | Sparse | Quadratic
 def _normal(rows: int, columns: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Standard normal X (rows, columns) and noise (rows,)."""
     if rows * columns > _MAX_CELLS or columns > MAX_COLUMNS:
-        raise ValueError(
-            f"a generated data set is limited to {_MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns"
-        )
+        raise ValueError(f"a generated data set is limited to {_MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns")
     random = np.random.default_rng(seed)
     return random.normal(size=(rows, columns)), random.normal(size=rows)
 

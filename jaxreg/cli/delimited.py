@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from jaxreg.cli.layout import find_layout, records
 from jaxreg.cli.names import Header, counted
 from jaxreg.cli.options import Reading
 
-BLOCK_CHARS = 8 << 20
+BLOCK_BYTES = 8 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD_BYTES = 1 << 20
 _HEAD_LINES = 100
@@ -34,20 +34,31 @@ class DelimitedFile:
         with self._open() as (text, _):
             head = "".join(islice(text, _HEAD_LINES)).removeprefix("\ufeff")
             self.separator, names, self.header_line = find_layout(head, reading.separator)
+            # Decoding and encoding again would take a quarter of the time of reading.
+            line_ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
+            self._is_plain = self.encoding == "utf_8" and "\r" not in line_ends
         self.header = Header(str(path), names)
         self._schema = dict.fromkeys(self.header.names, pl.String)
 
-    def pieces(self) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
-        """Cells, the line of each row, and the share of the file read so far."""
+    def pieces(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the line of each row, and the share of the file read so far.
+
+        Cells are text, but the columns in `floats()` may come as numbers, which is quicker.
+        """
         size = self.path.stat().st_size
-        block_chars = BLOCK_CHARS * (1 + len(self._schema) // 2000)  # work per column needs enough rows
+        block_bytes = BLOCK_BYTES * (1 + len(self._schema) // 2000)  # work per column needs enough rows
         with self._open() as (text, file):
-            lines_before = len(list(islice(text, self.header_line)))
-            while block := _whole_rows(text, block_chars):
-                cells = self._parse_regular(block)
+            stream: Any = text.buffer if self._is_plain else text
+            lines_before = len(list(islice(stream, self.header_line)))
+            while block := _whole_rows(stream, block_bytes):
+                cells = None
+                if names := floats():
+                    cells = self._parse_regular(block, self._schema | dict.fromkeys(names, pl.Float64))
+                    floats = tuple if cells is None else floats  # one failure foretells more
+                cells = self._parse_regular(block, self._schema) if cells is None else cells
                 if cells is None:
                     cells, lines = self._parse_row_by_row(block, lines_before)
-                    lines_before += block.count("\n")
+                    lines_before += block.count(b"\n")
                 else:
                     lines = lines_before + 1 + np.arange(cells.height)
                     lines_before += cells.height
@@ -65,7 +76,7 @@ class DelimitedFile:
         return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
+    def _open(self) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
         try:
             with self.path.open("rb") as file:
                 yield io.TextIOWrapper(self._unzipped(file), encoding=self.encoding), file
@@ -76,50 +87,50 @@ class DelimitedFile:
         except (ValueError, LookupError, EOFError) as error:
             raise ValueError(f"{self.path}: {error}") from None
 
-    def _parse_regular(self, block: str) -> pl.DataFrame | None:
+    def _parse_regular(self, block: bytes, schema: Mapping[str, Any]) -> pl.DataFrame | None:
         """The quick way, for a block with one full row on each line; otherwise None."""
-        quoted = '"' in block
-        if self.separator == " " or len(self._schema) == 1 or (quoted and f'{self.separator} "' in block):
+        separator, quoted = self.separator.encode(), b'"' in block
+        if separator == b" " or len(schema) == 1 or (quoted and separator + b' "' in block):
             return None
         try:
-            cells = pl.read_csv(
-                block.encode(), has_header=False, separator=self.separator, schema=self._schema
-            )
+            cells = pl.read_csv(block, has_header=False, separator=self.separator, schema=schema)
         except pl.exceptions.PolarsError:
             return None
-        if quoted and cells.height != block.count("\n") + (not block.endswith("\n")):
+        if quoted and cells.height != block.count(b"\n") + (not block.endswith(b"\n")):
             return None
         if cells[:, -1].has_nulls():  # polars pads a short row, so count the separators
-            separators = block.count(self.separator)
+            separators = block.count(separator)
             if quoted:
-                within = pl.all().str.count_matches(self.separator, literal=True).sum()
-                separators -= sum(cells.select(within).row(0))
+                texts = (column for column in cells if column.dtype == pl.String)
+                separators -= sum(int(text.str.count_matches(self.separator, literal=True).sum()) for text in texts)
             if separators != cells.height * (cells.width - 1):
                 return None
         return cells
 
-    def _parse_row_by_row(self, block: str, lines_before: int) -> tuple[pl.DataFrame, np.ndarray]:
+    def _parse_row_by_row(self, block: bytes, lines_before: int) -> tuple[pl.DataFrame, np.ndarray]:
         width = len(self._schema)
         rows, lines = [], []
-        for line, fields in records(block.rstrip("\n"), self.separator, lines_before):
+        for line, fields in records(block.decode().rstrip("\r\n"), self.separator, lines_before):
             if len(fields) < width and not "".join(fields).strip():
                 if width > 1:
                     continue
                 fields = [""]  # with one column, a blank line is a missing value
             if len(fields) < width or "".join(fields[width:]).strip():
-                raise ValueError(
-                    f"line {line} has {counted(len(fields), 'field')}, but the header has {width}"
-                )
+                raise ValueError(f"line {line} has {counted(len(fields), 'field')}, but the header has {width}")
             rows.append(fields[:width])
             lines.append(line)
         return pl.DataFrame(rows, schema=self._schema, orient="row"), np.array(lines, dtype=int)
 
 
-def _whole_rows(text: IO[str], size: int) -> str:
-    """About `size` characters, ending at the end of a row."""
-    parts = [text.read(size), text.readline()]
-    quotes = sum(part.count('"') for part in parts if '"' in part)
+def _whole_rows(stream: IO[Any], size: int) -> bytes:
+    """About `size` bytes of UTF-8, from a text or a binary stream, ending at the end of a row."""
+
+    def as_bytes(part: str | bytes) -> bytes:
+        return part.encode() if isinstance(part, str) else part
+
+    parts = [as_bytes(stream.read(size)), as_bytes(stream.readline())]
+    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
     while quotes % 2 and parts[-1] and len(parts) < _MAX_CELL_LINES:  # inside a cell of several lines
-        parts.append(text.readline())
-        quotes += parts[-1].count('"')
-    return "".join(parts)
+        parts.append(as_bytes(stream.readline()))
+        quotes += parts[-1].count(b'"')
+    return b"".join(parts)

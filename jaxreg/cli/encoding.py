@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
 
 import msgspec
 import numpy as np
@@ -65,9 +64,14 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def features(self) -> Iterator[tuple[str, list[str]]]:
         """Each feature's name, and the columns that it is made from."""
         names = [column.name for column in self.numbers]
-        for degree in range(1, self.degree + 1 if names else 0):
-            for powers in map(Counter, combinations_with_replacement(names, degree)):
-                yield "*".join(name if k == 1 else f"{name}^{k}" for name, k in powers.items()), list(powers)
+        terms: list[tuple[int, ...]] = [(column,) for column in range(len(names))]
+        if self.degree > 1 and names:
+            from jaxreg.data.features import monomials  # loads JAX, which predicting does not otherwise need
+
+            terms = monomials(len(names), self.degree)
+        for term in terms:
+            powers = Counter(names[column] for column in term)
+            yield "*".join(name if k == 1 else f"{name}^{k}" for name, k in powers.items()), list(powers)
         for number in self.numbers:
             if number.flag_missing:
                 yield f"{number.name} (missing)", [number.name]
@@ -82,10 +86,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if missing.any():
             values = np.where(missing, np.array([[column.mean] for column in self.numbers]), values)
         if self.degree > 1 and self.numbers:
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = jaxreg.polynomial_features(values.T, degree=self.degree).T
-            if not np.isfinite(values).all():
-                raise ValueError(f"powers up to degree {self.degree} overflow; lower --degree")
+            values = jaxreg.polynomial_features(values.T, degree=self.degree).T
         if len(values) == self.width:
             return values.T
         parts = [values, missing[[column.flag_missing for column in self.numbers]]]

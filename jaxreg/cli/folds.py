@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxreg.cli.training import KEY, Training
+from jaxreg.cli.scanner import KEY
+from jaxreg.cli.training import Training
 
 FOLDS = 10
 _DEALS = 10_000
-_KEY_SAMPLE = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,16 @@ def _dealt(count: int) -> np.ndarray:
     return np.random.default_rng(0).permuted(runs, axis=1).ravel()
 
 
+def shuffled(count: int) -> Folds:
+    return Folds(count, f"{count} shuffled folds")
+
+
 def plan_folds(training: Training) -> Folds:
     order_by, group = training.roles.order_by, training.roles.group
     if not (order_by or group):
-        count = min(FOLDS, training.n_rows)
-        return Folds(count, f"{count} shuffled folds")
+        return shuffled(min(FOLDS, training.n_rows))
     # Folds are cut between distinct keys, so one time or one group is never on both sides of a split.
-    share = _KEY_SAMPLE / training.n_rows
-    samples = []
-    for raw in training.raw_blocks():
-        distinct = np.unique(raw[KEY])
-        samples.append(distinct[:: 1 + int(len(distinct) / (share * raw.shape[1] + 2 * FOLDS))].copy())
-    keys = np.unique(np.concatenate(samples))
+    keys = training.census.keys
     if len(keys) < 2:
         raise ValueError(f"column {order_by or group!r} has only one value, so no rows can be held out by it")
     count = min(FOLDS, len(keys))

@@ -22,7 +22,8 @@ class Layout(NamedTuple):
 
 
 def records(text: str, separator: str, lines_before: int = 0, *, strict: bool = True) -> Iterator[Record]:
-    lines = (line.strip() for line in io.StringIO(text)) if separator == " " else io.StringIO(text)
+    lines: Iterator[str] = io.StringIO(text, newline=None)
+    lines = map(str.strip, lines) if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = lines_before
     try:
@@ -106,19 +107,11 @@ def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
     """One name for each field that the rows use."""
     while not names[-1].strip() and not any(_filled(row[len(names) - 1 : len(names)]) for row in rows):
         names = names[:-1]  # a separator at the end of each line
-    if (
-        not rows
-        or _usual_width(rows) != len(names) + 1
-        or not any(_filled(row[len(names) :]) for row in rows)
-    ):
+    if not rows or _usual_width(rows) != len(names) + 1 or not any(_filled(row[len(names) :]) for row in rows):
         return names
     # R leaves the row names out of the header. Any other short header would shift every name by one.
     labels = [row[0] for row in rows]
-    if (
-        len(names) == 1
-        or len(set(labels)) < len(labels)
-        or any(re.fullmatch(r"-?\d*\.\d+", x) for x in labels)
-    ):
+    if len(names) == 1 or len(set(labels)) < len(labels) or any(re.fullmatch(r"-?\d*\.\d+", x) for x in labels):
         raise ValueError(
             f"the header has {len(names)} names but the rows have {len(names) + 1} fields, and the first "
             "field is not a row name. Add the missing name, or give the right --separator"

@@ -17,7 +17,7 @@ from jaxreg.cli.cells import CellReader, Kind
 from jaxreg.cli.encoding import BATCH_CELLS, UNSEEN, Date, Encoding, levels_in, slices
 from jaxreg.cli.names import counted, listed
 from jaxreg.cli.options import DateOrder, Decimal, ModelName, Reading
-from jaxreg.cli.tables import Block, Table, open_files, open_frame
+from jaxreg.cli.tables import Block, Table, open_files, open_frame, read_ahead
 
 FORMAT = "jaxreg-model"
 VERSION = 1
@@ -83,9 +83,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             return msgspec.json.decode(content, type=Model)
     except msgspec.DecodeError as error:
         raise ValueError(f"{path} is not a jaxreg model file: {error}") from None
-    raise ValueError(
-        f"{path} is version {stamp.version} of {stamp.format!r}; this jaxreg reads {FORMAT} {VERSION}"
-    )
+    raise ValueError(f"{path} is version {stamp.version} of {stamp.format!r}; this jaxreg reads {FORMAT} {VERSION}")
 
 
 class Predictor:
@@ -101,14 +99,12 @@ class Predictor:
     def blocks(self, table: Table, also: Sequence[str] = ()) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block, with the columns in `also` among its cells, and its (rows,) predictions."""
         encoding = self.model.encoding
-        kinds: dict[str, Kind] = {
-            c.name: "date" if isinstance(c, Date) else "number" for c in encoding.numbers
-        }
+        kinds: dict[str, Kind] = {c.name: "date" if isinstance(c, Date) else "number" for c in encoding.numbers}
         reader = CellReader(
             table.reading, {c.name: c.order for c in encoding.numbers if isinstance(c, Date) and c.order}
         )
         names = dict.fromkeys([*kinds, *(column.name for column in encoding.categories), *also])
-        for block in table.blocks(list(names)):
+        for block in read_ahead(table.blocks(list(names))):
             raw = self._raw(block, reader.read(block, kinds))
             parts = slices(raw.shape[1], 1 + BATCH_CELLS // len(self._coef))
             values = self.model.intercept + np.concatenate(
@@ -122,12 +118,8 @@ class Predictor:
             where = listed(f"{name} ({counted(rows, 'row')})" for name, rows in filled.items())
             notes.append(f"Missing numbers, where training had none, got the training mean: {where}.")
         if self._unseen:
-            examples = {
-                name: "missing" if x is None else f"such as {x!r}" for name, x in self._unseen_example.items()
-            }
-            where = listed(
-                f"{name} ({counted(rows, 'row')}, {examples[name]})" for name, rows in self._unseen.items()
-            )
+            examples = {name: "missing" if x is None else f"such as {x!r}" for name, x in self._unseen_example.items()}
+            where = listed(f"{name} ({counted(rows, 'row')}, {examples[name]})" for name, rows in self._unseen.items())
             notes.append(f"Levels that training did not see count as the training average: {where}.")
         return notes
 

@@ -40,3 +40,57 @@ class DataOptions(Reading, frozen=True):
     missing: Missing = "mean"
     order_by: str | None = None
     group: str | None = None
+
+
+class Penalty(Options, frozen=True):
+    model: ModelName = "ols"
+    l1_ratio: Share | None = None  # None: an even balance for a target of this sd
+
+    def __post_init__(self) -> None:
+        if self.model == "ols" and getattr(self, "lam", None):
+            raise ValueError("ols has no penalty, so it takes no lam; choose the model ridge, lasso or elastic-net")
+        if self.model != "elastic-net" and self.l1_ratio is not None:
+            raise ValueError("l1_ratio is only for the model elastic-net")
+
+    def mix(self, target_sd: float) -> float:
+        """The `l1_ratio` of the objective. L1 and L2 scale differently with y, so the default follows its sd."""
+        if self.model != "elastic-net":
+            return float(self.model == "lasso")
+        return target_sd / (1 + target_sd) if self.l1_ratio is None else self.l1_ratio
+
+
+class FitOptions(Penalty, frozen=True):
+    lam: NonNegative | Literal["cv"] | None = None  # None: "cv" for a penalised model
+
+
+class PathOptions(Penalty, frozen=True):
+    model: Literal["ridge", "lasso", "elastic-net"] = "lasso"
+    lams: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | tuple[NonNegative, ...] = 100
+    vmap: bool = False  # a separate fit for each lam, all in one `jax.vmap`, instead of `path`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.vmap and isinstance(self.lams, int):
+            raise ValueError("vmap needs lams as a list of values")
+
+
+class Descent(Options, frozen=True, omit_defaults=True):
+    """One run of `train`. What is not given keeps `train`'s default."""
+
+    optimizer: str
+    learning_rate: Positive | None = None
+    max_iter: Count | None = None
+    tol: NonNegative | None = None
+    batch_size: Count | None = None
+    key: int | None = None
+    precondition: bool | None = None
+
+
+class CompareOptions(Penalty, frozen=True):
+    lam: NonNegative | None = None
+    optimizers: tuple[str, ...] | dict[str, Descent] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model != "ols" and self.lam is None:
+            raise ValueError(f"comparing the solvers of {self.model} needs a value of lam")

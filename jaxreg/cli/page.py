@@ -7,7 +7,7 @@ import textwrap
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple
 
@@ -19,7 +19,9 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2024; background: #fff; m
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 p { max-width: 48rem; margin: .5rem 0 }
 .advice p { border-left: 4px solid #d9822b; background: #fdf4e9; padding: .5rem .8rem }
-.scroll { max-height: 34rem; overflow: auto; width: fit-content; max-width: 100%; margin: .8rem 0 }
+.scroll { overflow: auto; width: fit-content; max-width: 100%; margin: .8rem 0 }
+pre { font-size: .85rem; overflow-x: auto }
+.long { max-height: 34rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #e2e5e9 }
 th { position: sticky; top: 0; background: #f2f4f6 }
@@ -56,13 +58,13 @@ class Section:
     table: Sequence[Sequence[str]] = ()  # the first row is the header
     terminal_rows: int | None = None  # how much of a long table a terminal gets
     advice: bool = False
+    laid_out: str = ""  # text whose lines and spaces are kept
 
 
 @dataclass
 class Page:
     title: str
     sections: list[Section]
-    charts: list[Chart] = field(default_factory=list)
 
     def text(self) -> str:
         width = min(max(shutil.get_terminal_size().columns, 60), 110)
@@ -72,23 +74,26 @@ class Page:
             lines += _aligned(section.table[: section.terminal_rows and section.terminal_rows + 1])
             if section.terminal_rows and (hidden := len(section.table) - 1 - section.terminal_rows) > 0:
                 lines.append(f"  ... and {hidden:,} more; the report and the JSON have them all")
+            lines += [f"  {printable(line)}".rstrip() for line in section.laid_out.splitlines()]
             for paragraph in map(printable, section.paragraphs):
                 lines += textwrap.wrap(
                     paragraph, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
                 )
         return "\n".join(lines)
 
-    def html(self) -> str:
+    def html(self, charts: Sequence[Chart]) -> str:
         body = [_tag("h1", self.title)]
         for section in self._filled():
             body += ['<section class="advice">' if section.advice else "<section>", _tag("h2", section.title)]
             if section.table:
                 head, *rows = section.table
-                body += ['<div class="scroll"><table>', _row("th", head), *(_row("td", row) for row in rows)]
-                body.append("</table></div>")
+                body += [f'<div class="scroll{" long" * bool(section.terminal_rows)}"><table>', _row("th", head)]
+                body += [*(_row("td", row) for row in rows), "</table></div>"]
+            if section.laid_out:
+                body += ["<pre>", *(escape(printable(line)) for line in section.laid_out.splitlines()), "</pre>"]
             body += [*(_tag("p", paragraph) for paragraph in section.paragraphs), "</section>"]
         body += [_tag("h2", "Figures"), '<div class="figures">']
-        for chart in self.charts:
+        for chart in charts:
             source = "data:image/svg+xml;base64," + base64.b64encode(chart.render("svg")).decode()
             image = f'<img alt="{escape(chart.caption)}" src="{source}">'
             body.append(f"<figure>{image}{_tag('figcaption', chart.caption)}</figure>")
@@ -101,7 +106,7 @@ class Page:
         return "\n".join(['<!doctype html><html lang="en">', *head_tags, *body, "</div></html>\n"])
 
     def _filled(self) -> list[Section]:
-        return [section for section in self.sections if section.paragraphs or section.table]
+        return [section for section in self.sections if section.paragraphs or section.table or section.laid_out]
 
 
 def printable(text: str) -> str:

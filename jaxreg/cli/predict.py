@@ -43,8 +43,4 @@ def _inert(text: pl.Series) -> pl.Series:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     cell = pl.first()
     is_formula = cell.str.contains(r"^\s*[-=+@]") & ~cell.str.contains(r"^\s*[-+][0-9.,]*([eE][-+]?[0-9]+)?$")
-    return (
-        text.to_frame()
-        .select(pl.when(is_formula).then("'" + cell).otherwise(cell).alias(text.name))
-        .to_series()
-    )
+    return text.to_frame().select(pl.when(is_formula).then("'" + cell).otherwise(cell).alias(text.name)).to_series()

@@ -24,8 +24,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     header = table.header
     target = header.find(options.target)
     weights, order_by, group = (
-        None if name is None else header.find(name)
-        for name in (options.weights, options.order_by, options.group)
+        None if name is None else header.find(name) for name in (options.weights, options.order_by, options.group)
     )
     chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
     if order_by and group:
@@ -35,7 +34,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
 
     left_out = {}
     if not chosen:
-        reasons = {ROW_NAMES: "row labels", group: "the groups, which are new in each held-out fold"}
+        reasons = {ROW_NAMES: "they only label the rows", group: "the groups, which are new in each held-out fold"}
         left_out = {
             name: reason
             for name, reason in reasons.items()
@@ -68,11 +67,7 @@ def _kinds(table: Table, names: list[str]) -> dict[str, Kind]:
     has_rows = False
     for block in table.blocks(names):
         has_rows = True
-        kinds |= {
-            column.name: kind
-            for column in block.cells
-            if column.name not in kinds and (kind := kind_of(column))
-        }
+        kinds |= {column.name: kind for column in block.cells if column.name not in kinds and (kind := kind_of(column))}
         if len(kinds) == len(names):
             break
     if not has_rows:

@@ -2,7 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from jaxreg.cli.names import Header
 from jaxreg.cli.options import Reading
 
 _BLOCK_CELLS = 1 << 20
+_BLOCKS_AHEAD = 8
 _WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
 
 
@@ -45,7 +48,7 @@ class TypedTable:
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"{source} cannot be read: {error}") from None
 
-    def pieces(self) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+    def pieces(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
         """Cells, the number of each row, and the share of the table read so far."""
         done, block_rows = 0, max(_BLOCK_CELLS // len(self.header.names), 1000)
         try:
@@ -67,20 +70,33 @@ class Table:
     def __init__(self, parts: Sequence[Part], reading: Reading, paths: Sequence[Path] = ()) -> None:
         self.parts, self.reading, self.paths = parts, reading, paths
         self.header = parts[0].header
-        self.name = self.header.source + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
+        self.name = Path(self.header.source).name + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
 
-    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def blocks(
+        self, names: Sequence[str], floats: Callable[[Part], Collection[str]] = lambda part: ()
+    ) -> Iterator[Block]:
+        """The columns `names`, in order. `floats` says which of them a part may parse as plain numbers."""
         spellings = [{name: part.header.find(name) for name in names} for part in self.parts]
         for position, (part, spelling) in enumerate(zip(self.parts, spellings, strict=True)):
-            for cells, places, progress in part.pieces():
+            pieces = part.pieces(lambda: [spelling[name] for name in floats(part)])  # noqa: B023 (used at once)
+            for cells, places, progress in pieces:
                 if cells.height:
                     chosen = pl.DataFrame({name: cells.get_column(own) for name, own in spelling.items()})
                     yield Block(chosen, part, places, (position + progress) / len(self.parts))
 
 
+def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The same blocks, each parsed on another thread while the one before it is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = deque(pool.submit(next, blocks, None) for _ in range(_BLOCKS_AHEAD))
+        while block := coming.popleft().result():
+            coming.append(pool.submit(next, blocks, None))
+            yield block
+
+
 def open_files(patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
     """The table in some files. A pattern that is not itself a file's name is a glob."""
-    paths = []
+    paths: list[Path] = []
     for pattern in map(os.path.expanduser, patterns):
         matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
         if not matches:

@@ -10,7 +10,7 @@ import pytest
 from jaxreg.cli import delimited
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.tables import open_files
-from jaxreg.cli.training import read_training
+from jaxreg.cli.training import Training
 
 CLEAN = "size,city,y\n1234.5,Köln,1.5\n22.25,Bonn,-2\n3,Köln,3\n4,Bonn,8\n"
 FEATURES = {"size": [1234.5, 22.25, 3, 4], "city=köln": [1, 0, 1, 0], "y": [1.5, -2, 3, 8]}
@@ -20,8 +20,9 @@ LINES = CLEAN.splitlines()
 
 def encoded(path, **settings):
     options = DataOptions(**settings)
-    with read_training(open_files([path], options), options) as training:
-        rows = training.sample(10**6)
+    training = Training(open_files([path], options), options)
+    assert not list(training.first_pass())
+    rows = training.sample(10**6)
     columns = {name.lower(): list(values) for name, values in zip(training.names, rows.X.T, strict=True)}
     return columns | {"y": list(rows.y)}
 
@@ -45,9 +46,7 @@ SAME = {
     "thousands points": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
     "thousands spaces": SEMICOLONS.replace(".", ",").replace("1234", "1\u00a0234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
-    "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"')
-    .replace("22.25", '"22,25"')
-    .replace("1.5", '"1,5"'),
+    "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"').replace("22.25", '"22,25"').replace("1.5", '"1,5"'),
     "bom": CLEAN.encode("utf-8-sig"),
     "bom and quotes": CLEAN.replace("size", '"size"').encode("utf-8-sig"),
     "windows-1252": CLEAN.encode("cp1252"),
@@ -83,12 +82,12 @@ def test_ordinary_variations_give_the_same_rows(read, content):
 
 @pytest.mark.parametrize("name", ["clean", "empty rows", "decimal commas", "utf-16"])
 def test_block_size_does_not_matter(read, monkeypatch, name):
-    monkeypatch.setattr(delimited, "BLOCK_CHARS", 3)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 3)
     assert read(SAME[name]) == FEATURES
 
 
 def test_cell_of_several_lines_is_not_cut_between_blocks(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARS", 3)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 3)
     assert read('t,y\n"a\n\nb",1\nc,2\n"a b",3\n') == {"t=c": [0, 1, 0], "y": [1, 2, 3]}
 
 
@@ -135,13 +134,13 @@ def test_doubtful_files_are_refused_with_the_cause(read, content, message):
 
 
 def test_line_numbers_hold_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARS", 20)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 20)
     with pytest.raises(ValueError, match="line 43, column 'x': 'oops'"):
         read("x,y\n" + "1,2\n" * 20 + "\n" + "1,2\n" * 20 + "oops,2\n")
 
 
 def test_column_that_starts_empty_is_still_used(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARS", 3)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 3)
     assert read("x,y\n,1\n,2\n2,3\n4,4\n")["x"] == [3, 3, 2, 4]
 
 

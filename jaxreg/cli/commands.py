@@ -1,0 +1,111 @@
+"""From flags to jobs and back to the terminal. Each command imports only what it uses, since loading is slow."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from jaxreg.cli import files
+from jaxreg.cli.flags import build_parser
+from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, Reading
+from jaxreg.cli.page import printable
+
+if TYPE_CHECKING:
+    from jaxreg.cli.jobs import Outcome
+
+T = TypeVar("T", bound=Options)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status. A user's mistake ends as one line on stderr."""
+    parser = build_parser()
+    flags = parser.parse_args(arguments)
+    if flags.command is None:
+        parser.print_help()
+        return 2
+    try:
+        {"fit": _fit, "predict": _predict, "compare": _compare, "run": _run}[flags.command](flags)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has left, as `head` does
+        return 141
+    except OSError as error:
+        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+    except MemoryError:
+        message = "out of memory; choose fewer columns, or a lower --degree"
+    except ValueError as error:
+        message = str(error)
+    else:
+        return 0
+    _say(f"Error: {printable(message)}", error=True)
+    return 1
+
+
+def _fit(flags: Namespace) -> None:
+    from jaxreg.cli import jobs, tables
+
+    data_options, options = _from_flags(DataOptions, flags), _from_flags(FitOptions, flags)
+    table = tables.open_files(flags.file, data_options)
+    files.check_outputs([flags.out, flags.report], table.paths)
+    outcome, model = jobs.fit(jobs.prepare(table, data_options), options)
+    if flags.out:
+        model.save(flags.out)
+    _deliver(outcome, flags)
+
+
+def _compare(flags: Namespace) -> None:
+    from jaxreg.cli import jobs, tables
+
+    data_options, options = _from_flags(DataOptions, flags), _from_flags(CompareOptions, flags)
+    table = tables.open_files(flags.file, data_options)
+    files.check_outputs([flags.report], table.paths)
+    _deliver(jobs.compare(jobs.prepare(table, data_options), options), flags)
+
+
+def _predict(flags: Namespace) -> None:
+    from jaxreg.cli.model import load
+    from jaxreg.cli.predict import write_predictions
+    from jaxreg.cli.tables import open_files
+
+    model, table = load(flags.model), open_files(flags.file, _from_flags(Reading, flags))
+    files.check_outputs([flags.out], [flags.model, *table.paths])
+    for note in write_predictions(model, table, flags.out, flags.keep or ()):
+        _say(printable(note), error=True)
+
+
+def _run(flags: Namespace) -> None:
+    from jaxreg.cli.config import run_config
+
+    out = flags.out or Path("results", flags.config.stem)
+    run_config(flags.config, out, show=lambda page: _say(page.text() + "\n"))
+
+
+def _from_flags(kind: type[T], flags: Namespace) -> T:
+    """Flags pass the same checks as the keys of a config."""
+    given = {name: value for name in kind.__struct_fields__ if (value := getattr(flags, name, None)) is not None}
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        reason, _, key = str(error).replace("`", "").partition(" - at $.")
+        raise ValueError(f"--{key.replace('_', '-')}: {reason.lower()}" if key else reason) from None
+
+
+def _deliver(outcome: "Outcome", flags: Namespace) -> None:
+    from jaxreg.cli.jobs import to_json
+
+    if flags.report:
+        files.write(flags.report, outcome.page.html(outcome.charts()).encode())
+    if flags.json:
+        sys.stdout.buffer.write(to_json(outcome.results))
+        sys.stdout.buffer.flush()
+    else:
+        _say(outcome.page.text())
+
+
+def _say(text: str, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

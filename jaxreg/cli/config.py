@@ -1,0 +1,112 @@
+"""`jaxreg run`: a typed TOML file in place of flags."""
+
+import glob
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from jaxreg.cli import files, jobs
+from jaxreg.cli.datasets import Dataset
+from jaxreg.cli.model import load
+from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, PathOptions, Reading
+from jaxreg.cli.page import Page, Section
+from jaxreg.cli.predict import write_predictions
+from jaxreg.cli.tables import Table, open_files, open_frame
+
+Patterns = str | tuple[str, ...]
+
+
+class Data(DataOptions, frozen=True):
+    file: Patterns = ()
+    dataset: Dataset | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.file) == (self.dataset is not None):
+            raise ValueError("give either `file` or `dataset`")
+
+
+class Predict(Reading, frozen=True, kw_only=True):
+    file: Patterns
+    model: str | None = None  # None: the one that [fit] makes
+    keep: tuple[str, ...] = ()
+
+
+class Config(Options, frozen=True):
+    data: Data | None = None
+    compare: CompareOptions | None = None
+    path: PathOptions | None = None
+    fit: FitOptions | None = None
+    predict: Predict | None = None
+
+    def __post_init__(self) -> None:
+        trains = bool(self.compare or self.path or self.fit)
+        if not (trains or self.predict):
+            raise ValueError("there is nothing to do: add [fit], [compare], [path] or [predict]")
+        if trains != bool(self.data):
+            raise ValueError("[data] goes with [fit], [compare] or [path]: give both or neither")
+        if self.predict and bool(self.predict.model) == bool(self.fit):
+            raise ValueError("[predict] needs either a `model` file or a [fit] section")
+
+
+def read_config(path: Path) -> Config:
+    try:
+        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Config)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ValueError(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
+    """Do each section's job, and write what it gives into the folder `out`."""
+    config = read_config(path)
+    data, predict = config.data, config.predict
+    table = data and _open_data(data, path.parent)
+    new_rows = predict and _open(predict.file, path.parent, predict)
+    model_file = path.parent / Path(predict.model).expanduser() if predict and predict.model else None
+    model = model_file and load(model_file)
+    inputs = [path, *filter(None, [model_file]), *(file for each in (table, new_rows) if each for file in each.paths)]
+    written = []
+
+    def output(name: str) -> Path:
+        out.mkdir(parents=True, exist_ok=True)
+        files.check_outputs([out / name], inputs)
+        written.append(name)
+        return out / name
+
+    outcomes: dict[str, jobs.Outcome] = {}
+    if data and table:
+        prepared = jobs.prepare(table, data)
+        if config.compare:
+            outcomes["compare"] = jobs.compare(prepared, config.compare)
+        if config.path:
+            outcomes["path"] = jobs.path(prepared, config.path)
+        if config.fit:
+            outcomes["fit"], model = jobs.fit(prepared, config.fit)
+            model.save(output("model.json"))
+    for job, outcome in outcomes.items():
+        show(outcome.page)
+        charts = outcome.charts()
+        files.write(output(f"{job}.html"), outcome.page.html(charts).encode())
+        for chart in charts:
+            files.write(output(f"{job}-{chart.name}.png"), chart.render("png"))
+    results = {job: outcome.results for job, outcome in outcomes.items()}
+    notes = []
+    if predict and new_rows and model:
+        notes = write_predictions(model, new_rows, output("predictions.csv"), predict.keep)
+        results["predict"] = {"notes": notes}
+    files.write(output("results.json"), jobs.to_json(results))
+    show(Page(f"Wrote to {out}: {', '.join(written)}", [Section("Predictions", notes)]))
+
+
+def _open_data(data: Data, folder: Path) -> Table:
+    if data.dataset is None:
+        return _open(data.file, folder, data)
+    return open_frame(data.dataset.frame(), data, f"the {type(data.dataset).__name__.lower()} data")
+
+
+def _open(patterns: Patterns, folder: Path, reading: Reading) -> Table:
+    """Paths in a config start from its own folder."""
+    paths = [Path(each).expanduser() for each in ([patterns] if isinstance(patterns, str) else patterns)]
+    if not paths:
+        raise ValueError("`file` is an empty list")
+    return open_files([folder / x if (folder / x).exists() else glob.escape(str(folder)) / x for x in paths], reading)

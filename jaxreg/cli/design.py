@@ -1,0 +1,155 @@
+"""The encoded table as the solvers take it: its rows if they are few, or else one summary for each fold."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, takewhile
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import jaxreg
+from jaxreg.cli.encoding import BATCH_CELLS, slices
+from jaxreg.cli.folds import FOLDS, Folds, plan_folds, shuffled
+from jaxreg.cli.training import Encoder, Rows, Training, is_wide, keeps_rows
+
+Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
+
+
+class InMemory:
+    """For small tables, where the rows give least squares its last digits, and for wide ones."""
+
+    def __init__(self, training: Training, folds: Folds) -> None:
+        raw = np.concatenate(list(training.raw_blocks()), axis=1)
+        self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
+        self._rows, self._labels = training.encode(raw), folds.labels(raw, 0)
+        X, y, weights = self._rows
+        self.x_sd, self.y_sd = _sd(X, weights), float(_sd(y, weights))
+
+    def whole(self) -> Arguments:
+        X, y, weights = self._rows
+        return {"X": pl.DataFrame(X, schema=self.names, orient="row"), "y": y, "sample_weight": weights}
+
+    def part(self, folds: Sequence[int]) -> Arguments:
+        X, y, weights = self._take(folds)
+        return {"X": X, "y": y, "sample_weight": weights}
+
+    def target_mean(self, folds: Sequence[int]) -> float:
+        inside = np.isin(self._labels, folds)
+        weights = self._rows.weights
+        return float(np.average(self._rows.y[inside], weights=None if weights is None else weights[inside]))
+
+    def squared_error(self, model: "jaxreg.Params", folds: Sequence[int]) -> tuple[float, float]:
+        """The mean squared error on some folds, and their weight."""
+        X, y, weights = self._take(folds)
+        return np.average((y - X @ model.coef - model.intercept) ** 2, weights=weights, returned=True)
+
+    def cross_validate(self, l1_ratio: float) -> "jaxreg.CrossValidation":
+        folds: Any = self._labels
+        if self.folds.ordered:
+            folds = [[np.flatnonzero(np.isin(folds, side)) for side in split] for split in self.folds.splits]
+        return jaxreg.cross_validate(**self.whole(), l1_ratio=l1_ratio, folds=folds)
+
+    def _take(self, folds: Sequence[int]) -> Rows:
+        (X, y, weights), inside = self._rows, np.isin(self._labels, folds)
+        return Rows(X.T.compress(inside, axis=1).T, y[inside], None if weights is None else weights[inside])
+
+
+class Summarised:
+    """For tall tables, in memory that does not grow with the rows. The methods are those of `InMemory`."""
+
+    def __init__(self, summaries: list["jaxreg.Summary"], folds: Folds) -> None:
+        self.folds, self._summaries = folds, summaries
+        self._whole = self._merged(range(folds.count))
+        self.n_rows, self.names = self._whole.n_rows, self._whole.feature_names or ()
+        self.x_sd, self.y_sd = self._whole.x_sd, float(self._whole.y_sd)
+
+    def whole(self) -> Arguments:
+        return {"X": self._whole}
+
+    def part(self, folds: Sequence[int]) -> Arguments:
+        return {"X": self._merged(folds)}
+
+    def target_mean(self, folds: Sequence[int]) -> float:
+        parts = [self._summaries[fold] for fold in folds]
+        return float(np.average([part.y_mean for part in parts], weights=[part.weight for part in parts]))
+
+    def squared_error(self, model: "jaxreg.Params", folds: Sequence[int]) -> tuple[float, float]:
+        parts = [self._summaries[fold] for fold in folds]
+        errors = [part.mean_squared_error(model) for part in parts]
+        return np.average(errors, weights=[part.weight for part in parts], returned=True)
+
+    def cross_validate(self, l1_ratio: float) -> "jaxreg.CrossValidation":
+        splits: Arguments = {"folds": self.folds.splits} if self.folds.ordered else {}
+        return jaxreg.cross_validate(self._summaries, l1_ratio=l1_ratio, **splits)
+
+    def _merged(self, folds: Sequence[int]) -> "jaxreg.Summary":
+        first, *others = (self._summaries[fold] for fold in folds)
+        return first.merge(*others)
+
+
+Design = InMemory | Summarised
+
+
+def read_design(training: Training) -> Design:
+    blocks = training.first_pass()
+    early = _summarise_early(training, blocks)
+    deque(blocks, maxlen=0)
+    folds = plan_folds(training)
+    if keeps_rows(training.n_rows, training.encoding.width):
+        return InMemory(training, folds)
+    if early and early.n_rows == training.n_rows and list(early.names) == training.names:
+        return early
+    return Summarised(_summarise(training.raw_blocks(), training.encode, folds), folds)
+
+
+def _summarise_early(training: Training, blocks: Iterator[np.ndarray]) -> Summarised | None:
+    """Summarise a long table during its first pass, for as long as the encoding of its first rows holds.
+
+    A missing number needs the mean of all rows, a new level needs a new feature, and folds that follow a column
+    need all its values. Those tables are read again.
+    """
+    census, codes, first = training.census, training.scanner.codes, next(blocks, None)
+    if first is None or training.roles.order_by or training.roles.group or census.missing:
+        return None
+    if len(census.left_out().keys() & training.roles.features.keys()) == len(training.roles.features):
+        return None
+    encoding = census.encoding()
+    if is_wide(training.n_rows, encoding.width):
+        return None
+
+    def holds(_: np.ndarray) -> bool:
+        return not census.missing and all(len(codes[each.name]) == len(each.levels) for each in encoding.categories)
+
+    folds, encode = shuffled(FOLDS), Encoder(training.scanner, encoding)
+    return Summarised(_summarise(takewhile(holds, chain([first], blocks)), encode, folds), folds)
+
+
+def _summarise(blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds) -> list["jaxreg.Summary"]:
+    p = len(encode.names)
+    batch_rows = max(BATCH_CELLS // (FOLDS * p), 4 * p)
+    summaries: list[Any] = [None] * folds.count
+    waiting: list[list[np.ndarray]] = [[] for _ in summaries]  # each merge costs p³, so rows gather first
+
+    def flush(fold: int) -> None:
+        raw, waiting[fold] = np.concatenate(waiting[fold], axis=1), []
+        batches = (encode(raw[:, part]) for part in slices(raw.shape[1], 4 * batch_rows))
+        summaries[fold] = jaxreg.summarize(batches, feature_names=encode.names, start=summaries[fold])
+
+    done = 0
+    for raw in blocks:
+        labels = folds.labels(raw, done)
+        for fold in np.flatnonzero(np.bincount(labels)).tolist():
+            waiting[fold].append(raw.take(np.flatnonzero(labels == fold), axis=1))
+            if sum(part.shape[1] for part in waiting[fold]) >= batch_rows:
+                flush(fold)
+        done += len(labels)
+    for fold in range(folds.count):
+        if waiting[fold]:
+            flush(fold)
+    return summaries
+
+
+def _sd(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    moved = values - values[0]  # makes the sd of a constant exactly zero
+    return np.average((moved - np.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights) ** 0.5

@@ -1,0 +1,80 @@
+"""Fit one model to a design, and measure it on rows that it has not seen."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+import jaxreg
+from jaxreg.cli.design import Arguments, Design
+from jaxreg.cli.options import FitOptions
+from jaxreg.cli.progress import progress
+
+
+class Errors(NamedTuple):
+    """Root mean squared errors."""
+
+    training: float
+    held_out: float
+    baseline: float  # held out too, of predicting the training mean
+
+
+class Fitted(NamedTuple):
+    fit: "jaxreg.Fit"
+    lam: float
+    l1_ratio: float
+    errors: Errors
+    inference: "jaxreg.Inference | None"
+    cv: "jaxreg.CrossValidation | None"
+    warnings: list[str]
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """On exit the list holds each warning once, as a sentence, so that it can be printed and saved."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", jaxreg.JaxregWarning)
+        yield messages
+    messages += dict.fromkeys(f"{each.message}".rstrip(".") + "." for each in caught)
+
+
+def fit_design(design: Design, options: FitOptions) -> Fitted:
+    l1_ratio, inference, cv = options.mix(design.y_sd), None, None
+    lam = options.lam if isinstance(options.lam, int | float) else 0.0
+
+    def solve(data: Arguments) -> "jaxreg.Fit":
+        return jaxreg.elastic_net(**data, lam=lam, l1_ratio=l1_ratio) if lam else jaxreg.ols(**data)
+
+    def baseline(folds: list[int]) -> "jaxreg.Params":
+        return jaxreg.Params(np.zeros_like(design.x_sd), design.target_mean(folds))
+
+    with progress("Fitting") as advance, collected_warnings() as messages:
+        if options.model != "ols" and options.lam in (None, "cv"):
+            cv = design.cross_validate(l1_ratio)
+            fit, lam, held_out = cv.fit, float(cv.lam_min), cv.mean_error.min()
+        else:
+            if options.model == "ols" and design.n_rows > len(design.x_sd) + 1:
+                inference = jaxreg.inference(**design.whole())
+            fit = inference.fit if inference else solve(design.whole())
+            # A training set may lack the rank that all the rows have; that is no fault in the model.
+            warnings.simplefilter("ignore", jaxreg.RankWarning)
+            held_out = _held_out(design, lambda folds: solve(design.part(folds)).params, advance)
+    training, _ = design.squared_error(fit.params, range(design.folds.count))
+    errors = Errors(*np.sqrt([training, held_out, _held_out(design, baseline)]).tolist())
+    return Fitted(fit, lam, l1_ratio, errors, inference, cv, messages)
+
+
+def _held_out(
+    design: Design, train: Callable[[list[int]], "jaxreg.Params"], advance: Callable[[float], None] | None = None
+) -> float:
+    """The mean squared error over all held-out rows."""
+    splits, scores = design.folds.splits, []
+    for train_folds, test_folds in splits:
+        scores.append(design.squared_error(train(train_folds), test_folds))
+        if advance:
+            advance(len(scores) / len(splits))
+    errors, weights = zip(*scores, strict=True)
+    return float(np.average(errors, weights=weights))

@@ -1,0 +1,104 @@
+"""The commands' flags. Each has the name of the config key that it sets."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from jaxreg.cli.options import DateOrder, Decimal, Missing, ModelName
+
+_COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}. See '{self.prog} --help'.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxreg", description="Linear regression from a table.")
+    commands = parser.add_subparsers(dest="command", title="commands")
+
+    def command(name: str, purpose: str, usage: str) -> argparse.ArgumentParser:
+        usage = f"jaxreg {name} {usage} [options]"
+        return commands.add_parser(name, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
+
+    fit = command("fit", "Fit a model, and measure it on held-out rows.", "FILE... --target COL")
+    _add_table(fit)
+    _add_model(fit, "NUMBER|cv", "the strength of the penalty (default: cv)")
+    add = fit.add_argument_group("validation (default: 10 shuffled folds)").add_argument
+    add("--order-by", metavar="COL", help="predict later rows from earlier ones, by this date or number")
+    add("--group", metavar="COL", help="hold out whole groups of this column")
+    _add_output(fit).add_argument("--out", type=Path, metavar="MODEL.json", help="save the model")
+    _add_reading(fit)
+
+    predict = command("predict", "Write a CSV with a prediction for each row.", "MODEL.json FILE...")
+    predict.add_argument("model", type=Path, metavar="MODEL.json", help="a model saved by fit --out")
+    _add_files(predict)
+    predict.add_argument("--out", type=Path, metavar="FILE", help="write here instead of to stdout")
+    predict.add_argument("--keep", **_COLUMNS, help="copy these columns, such as an id, to the output")
+    _add_reading(predict)
+
+    compare = command("compare", "Solve one problem with every solver that applies.", "FILE... --target COL")
+    _add_table(compare)
+    _add_model(compare, "NUMBER", "the strength of the penalty").add_argument(
+        "--optimizers",
+        type=lambda names: names.split(","),
+        metavar="NAME,...",
+        help="from gd, accelerated, momentum, adam and lbfgs (default: gd,accelerated,adam)",
+    )
+    _add_output(compare)
+    _add_reading(compare)
+
+    run = command("run", "Do the jobs in a TOML file, and save the results with figures.", "CONFIG")
+    run.add_argument("config", type=Path, metavar="CONFIG")
+    run.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: results/<the config's name>)")
+    return parser
+
+
+def _add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="+", metavar="FILE", help="CSV, TSV or Parquet; several files or a glob")
+
+
+def _add_table(parser: argparse.ArgumentParser) -> None:
+    _add_files(parser)
+    add = parser.add_argument_group("columns (a list takes spaces or commas)").add_argument
+    add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--features", **_COLUMNS, help="use only these")
+    add("--drop", **_COLUMNS, help="leave these out")
+    add("--categorical", **_COLUMNS, help="treat these as categories")
+    add("--weights", metavar="COL", help="each row's weight")
+    add("--log-target", action="store_true", help="fit the logarithm of the target")
+    add("--degree", type=int, metavar="N", help="add powers and products of the numbers, up to this degree")
+    add("--missing", choices=get_args(Missing), help="fill a missing number with the mean (default), or drop its row")
+
+
+def _add_model(parser: argparse.ArgumentParser, lam_form: str, lam_help: str) -> Any:
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", choices=get_args(ModelName), help="default: ols")
+    group.add_argument("--lam", type=_number_or_cv if "cv" in lam_form else float, metavar=lam_form, help=lam_help)
+    group.add_argument(
+        "--l1-ratio", type=float, metavar="SHARE", help="of L1 in elastic-net (default: set from the target's sd)"
+    )
+    return group
+
+
+def _add_output(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("output")
+    group.add_argument("--report", type=Path, metavar="REPORT.html", help="write one HTML page, with figures")
+    group.add_argument("--json", action="store_true", help="print only JSON")
+    return group
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading (only where the file leaves doubt)").add_argument
+    add("--separator", metavar="CHAR", help="between fields, such as ';' or tab")
+    add("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")
+    add("--decimal", choices=get_args(Decimal), help="the decimal mark")
+    add("--dates", choices=get_args(DateOrder), help="how to read 01/02/2024")
+
+
+def _number_or_cv(text: str) -> float | str:
+    try:
+        return text if text == "cv" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a number or cv, not {text!r}") from None

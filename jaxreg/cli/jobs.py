@@ -1,0 +1,143 @@
+"""The work behind the commands. Flags and config files both end here."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+import jaxreg
+from jaxreg.cli import model, report
+from jaxreg.cli.design import Design, read_design
+from jaxreg.cli.fitting import collected_warnings, fit_design
+from jaxreg.cli.names import listed
+from jaxreg.cli.notes import advice, data_notes
+from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, PathOptions
+from jaxreg.cli.page import Chart, Page, Section
+from jaxreg.cli.progress import progress
+from jaxreg.cli.tables import Table
+from jaxreg.cli.training import Training
+
+_PATH_ROWS = 15
+
+
+class Prepared(NamedTuple):
+    training: Training
+    design: Design
+
+
+class Outcome(NamedTuple):
+    page: Page
+    results: dict[str, Any]  # for JSON
+    charts: Callable[[], list[Chart]]  # may read the rows again, so it is called only for a report
+
+
+def prepare(table: Table, options: DataOptions) -> Prepared:
+    training = Training(table, options)
+    design = read_design(training)
+    if not design.y_sd:
+        raise ValueError(f"{training.roles.target!r} is the same in every row, so there is nothing to predict")
+    return Prepared(training, design)
+
+
+def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, model.Model]:
+    training, design = data
+    fitted = fit_design(design, options)
+    saved = model.Model(
+        format=model.FORMAT,
+        version=model.VERSION,
+        model=options.model,
+        target=training.roles.target,
+        log_target=training.options.log_target,
+        lam=float(fitted.lam),
+        l1_ratio=fitted.l1_ratio,
+        n_rows=training.n_rows,
+        intercept=float(fitted.fit.intercept),
+        coef=dict(zip(training.names, fitted.fit.coef.tolist(), strict=True)),
+        encoding=training.encoding,
+    )
+    fields = ("model", "target", "log_target", "n_rows", "lam", "l1_ratio", "intercept", "coef")
+    results = {name: getattr(saved, name) for name in fields} | report.fit_results(training, design, fitted)
+    outcome = _outcome(
+        {"ols": "Least squares"}.get(options.model, options.model.replace("-", " ").capitalize()) + " fit",
+        training,
+        report.fit_sections(training, design, fitted),
+        advice(training, fitted, fitted.fit.coef * design.x_sd),
+        results,
+        lambda: report.fit_charts(training, design, fitted),
+    )
+    return outcome, saved
+
+
+def path(data: Prepared, options: PathOptions) -> Outcome:
+    training, design = data
+    l1_ratio = options.mix(design.y_sd)
+    with progress("Fitting"), collected_warnings() as messages:
+        solve = _vmapped_path if options.vmap else jaxreg.path
+        fits = solve(**design.whole(), lams=options.lams, l1_ratio=l1_ratio)
+    table = [["lam", "not zero", "norm of coef × sd", "training RMSE"]]
+    for at in np.unique(np.linspace(0, len(fits) - 1, _PATH_ROWS).round().astype(int)):
+        error, _ = design.squared_error(fits[at].params, range(design.folds.count))
+        size = np.linalg.norm(fits.coef[at] * design.x_sd)
+        table.append([f"{fits.lams[at]:.4g}", f"{np.count_nonzero(fits.coef[at])}", f"{size:.5g}", f"{error**0.5:.6g}"])
+    results = {
+        "model": options.model,
+        "l1_ratio": l1_ratio,
+        "lams": fits.lams,
+        "converged": fits.converged,
+        "intercept": fits.intercept,
+        "coef": dict(zip(training.names, fits.coef.T, strict=True)),
+    }
+    section = Section(f"Path, at {len(table) - 1} of its {len(fits)} values of lam", table=table)
+    what = f"{options.model.replace('-', ' ').capitalize()} path"
+    return _outcome(what, training, [section], messages, results, lambda: [report.path_chart(fits, training, design)])
+
+
+def _vmapped_path(lams: Any, l1_ratio: float, **data: Any) -> "jaxreg.Path":
+    import jax
+
+    def solve(lam: jax.Array) -> "jaxreg.Fit":
+        return jaxreg.elastic_net(**data, lam=lam, l1_ratio=l1_ratio) if l1_ratio else jaxreg.ridge(**data, lam=lam)
+
+    lams = np.array(lams, dtype=float)
+    with jax.enable_x64():
+        fits = jax.device_get(jax.vmap(solve)(lams))
+    if not fits.converged.all():  # under a transform a fit cannot warn
+        failed = listed(f"{lam:g}" for lam in lams[~fits.converged])
+        warnings.warn(f"The fit did not converge at lam = {failed}", jaxreg.ConvergenceWarning, stacklevel=1)
+    fields = ("coef", "intercept", "status", "n_iter", "optimality")
+    return jaxreg.Path(lams=lams, **{name: getattr(fits, name) for name in fields})
+
+
+def compare(data: Prepared, options: CompareOptions) -> Outcome:
+    training, design = data
+    optimizers = msgspec.to_builtins(options.optimizers)
+    with progress("Comparing"), collected_warnings() as messages:
+        comparison = jaxreg.compare(
+            **design.whole(), lam=options.lam or 0.0, l1_ratio=options.mix(design.y_sd), optimizers=optimizers
+        )
+    objective = options.model + (f" at lam = {options.lam:g}" if options.lam else "")
+    sections = [Section(f"Solvers of {objective}", laid_out=str(comparison))]
+    results = comparison.to_dict()
+    return _outcome("Comparison", training, sections, messages, results, lambda: report.loss_charts(comparison))
+
+
+def _outcome(
+    what: str,
+    training: Training,
+    sections: list[Section],
+    cautions: list[str],
+    results: dict[str, Any],
+    charts: Callable[[], list[Chart]],
+) -> Outcome:
+    notes = data_notes(training)
+    sections = [Section("Data", notes), *sections, Section("Take note", cautions, advice=True)]
+    return Outcome(
+        Page(report.title(what, training), sections), results | {"notes": notes, "warnings": cautions}, charts
+    )
+
+
+def to_json(results: dict[str, Any]) -> bytes:
+    """Strict JSON: NaN and infinity become null."""
+    return msgspec.json.format(msgspec.json.encode(results, enc_hook=lambda array: array.tolist())) + b"\n"

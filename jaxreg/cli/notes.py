@@ -1,0 +1,76 @@
+"""What a user should be told: what was done to the data, and what looks wrong with the fit."""
+
+import re
+import shlex
+from collections import defaultdict
+
+import numpy as np
+
+from jaxreg.cli.encoding import Date
+from jaxreg.cli.fitting import Fitted
+from jaxreg.cli.names import counted, listed
+from jaxreg.cli.training import Training
+
+_NEAR_EXACT = 1e-3  # of the baseline's squared error
+_WIDE_GAP = 1.5  # held-out over training squared error
+_MINOR_EFFECT = 0.05  # of the largest
+
+
+def data_notes(training: Training) -> list[str]:
+    encoding, roles = training.encoding, training.roles
+    notes = [f"Dropped {counted(count, 'row')} with {reason}." for reason, count in (+training.scanner.dropped).items()]
+    by_reason = defaultdict(list)
+    for name, reason in training.census.left_out().items():
+        by_reason[reason].append(name)
+    notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+    if encoding.categories:
+        columns = listed(
+            f"{each.name} ({len(each.levels)} levels, against {each.levels[0] or 'missing'})"
+            for each in encoding.categories
+        )
+        notes.append(f"Made indicators of {columns}.")
+    if dates := _dates(training):
+        notes.append(f"Turned dates into days since 1970: {listed(dates)}.")
+    if training.census.missing:
+        columns = listed(f"{name} ({counted(count, 'row')})" for name, count in training.census.missing.items())
+        notes.append(f"Filled missing numbers with the mean, and added an indicator: {columns}.")
+    if encoding.degree > 1 and encoding.numbers:
+        notes.append(f"Added the powers and products of the numbers, up to degree {encoding.degree}.")
+    if roles.weights:
+        notes.append(f"Weighted the rows by {roles.weights}.")
+    if training.options.log_target:
+        notes.append(f"Fitted log({roles.target}). Errors are on that scale; predictions are turned back by exp.")
+    return notes
+
+
+def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]:
+    """`effects` (p,) is each coefficient times its feature's sd."""
+    trained, held_out, baseline = np.square(fitted.errors)
+    notes = []
+    if held_out < _NEAR_EXACT * baseline:
+        sources = [columns for _, columns in training.encoding.features()]
+        ranked = np.argsort(-abs(effects))[: (abs(effects) >= _MINOR_EFFECT * abs(effects).max()).sum()]
+        columns = listed(dict.fromkeys(column for j in ranked for column in sources[j]))
+        notes.append(
+            f"The fit is near-exact, even on held-out rows, and rests on {columns}. That is usually a leak: "
+            f"--drop any column that is computed from {training.roles.target}, or is not known before it."
+        )
+    elif held_out > _WIDE_GAP * trained and not fitted.lam:
+        notes.append(
+            "The held-out error is well above the training error, so the model is fitting noise. "
+            "That calls for a penalty: try --model lasso or --model ridge."
+        )
+    elif held_out >= baseline:
+        notes.append("On held-out rows the model does no better than the mean.")
+    if (dates := _dates(training)) and not (training.roles.order_by or training.roles.group):
+        notes.append(
+            f"The rows were shuffled for validation, though the table has dates. If the model is to predict "
+            f"later rows, the held-out error flatters it: pass --order-by {shlex.quote(dates[0])}."
+        )
+    if identifiers := [x.name for x in training.encoding.numbers if re.search(r"(?i)(^|[ _.])id$", x.name)]:
+        notes.append(f"An identifier seems to be used as a number: {listed(identifiers)}. --drop leaves it out.")
+    return notes + fitted.warnings
+
+
+def _dates(training: Training) -> list[str]:
+    return [column.name for column in training.encoding.numbers if isinstance(column, Date)]

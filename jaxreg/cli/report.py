@@ -1,0 +1,168 @@
+"""A fit, laid out for people and for programs."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxreg import plots
+from jaxreg.cli.design import Design
+from jaxreg.cli.fitting import Fitted
+from jaxreg.cli.names import counted
+from jaxreg.cli.page import Chart, Section, printable
+from jaxreg.cli.training import Training
+
+_SHORT_LIST = 30
+_POINTS = 5000
+_SAMPLE_CELLS = 20_000_000
+
+
+def title(what: str, training: Training) -> str:
+    size = f"{counted(training.n_rows, 'row')}, {counted(len(training.names), 'feature')}"
+    return f"{what} for {_target(training)} in {training.table.name}: {size}"
+
+
+def fit_sections(training: Training, design: Design, fitted: Fitted) -> list[Section]:
+    errors = fitted.errors
+    table = [
+        ["", "RMSE", "R²"],
+        ["training", f"{errors.training:.6g}", _r2(errors.training, design.y_sd)],
+        ["held out", f"{errors.held_out:.6g}", _r2(errors.held_out, errors.baseline)],
+        ["mean only, held out", f"{errors.baseline:.6g}", ""],
+    ]
+    error = Section("Error", [f"Held out by {design.folds.description}."], table)
+    return [_coefficients(training.names, design.x_sd, fitted), error]
+
+
+def _coefficients(names: list[str], x_sd: np.ndarray, fitted: Fitted) -> Section:
+    fit, inference, effects = fitted.fit, fitted.inference, fitted.fit.coef * x_sd
+    columns = {
+        "": ["(intercept)", *names],
+        "coefficient": _formatted([fit.intercept, *fit.coef], ".6g"),
+    }
+    paragraphs = []
+    if inference:
+        columns |= {
+            "std. error": _formatted(inference.stderr, ".4g"),
+            "t": _formatted(inference.t, ".3g"),
+            "p": list(map(_p_value, inference.p_values)),
+            "2.5%": _formatted(inference.conf_int[:, 0], ".4g"),
+            "97.5%": _formatted(inference.conf_int[:, 1], ".4g"),
+        }
+        paragraphs.append(
+            f"Residual sd {inference.residual_sd:.6g} on {inference.df_residual:,} degrees of freedom; "
+            f"adjusted R² {inference.adjusted_r2:.4f}; F {inference.f_statistic:.4g} "
+            f"(p {_p_value(inference.f_p_value)}); condition number {inference.cond:.3g}."
+        )
+        if inference.collinearity.dependencies and len(names) <= _SHORT_LIST:
+            paragraphs += inference.collinearity.describe(fit.coef).split("\n")
+    columns["coef × sd"] = ["", *_formatted(effects, ".4g")]
+    if fitted.lam:
+        chosen = f", chosen by cross-validation (lam_1se = {fitted.cv.lam_1se:.4g})" if fitted.cv else ""
+        mix = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
+        kept = f" {np.count_nonzero(fit.coef):,} of {len(names):,} coefficients are not zero." * (fitted.l1_ratio > 0)
+        paragraphs.append(f"lam = {fitted.lam:.6g}{chosen}{mix}.{kept}")
+
+    intercept, *rows = zip(*columns.values(), strict=True)
+    if len(names) <= _SHORT_LIST:
+        return Section("Coefficients", paragraphs, [list(columns), intercept, *rows])
+    ranked = [rows[j] for j in np.argsort(-abs(effects), kind="stable") if fit.coef[j] or not fitted.lam]
+    table = [list(columns), intercept, *ranked]
+    return Section("Coefficients, ranked by coefficient × sd", paragraphs, table, terminal_rows=_SHORT_LIST + 1)
+
+
+def fit_results(training: Training, design: Design, fitted: Fitted) -> dict[str, Any]:
+    """The numbers of a fit, beyond those in its model file."""
+    results: dict[str, Any] = {
+        "coef_times_sd": dict(zip(training.names, fitted.fit.coef * design.x_sd, strict=True)),
+        "converged": fitted.fit.converged,
+        "rmse": fitted.errors._asdict(),
+        "validation": design.folds.description,
+        "dropped_rows": dict(+training.scanner.dropped),
+        "left_out": training.census.left_out(),
+    }
+    if inference := fitted.inference:
+        terms = ["(intercept)", *training.names]
+        per_term = ("stderr", "t", "p_values", "conf_int")
+        overall = ("r2", "adjusted_r2", "residual_sd", "f_statistic", "f_p_value", "cond")
+        results["inference"] = {name: dict(zip(terms, getattr(inference, name), strict=True)) for name in per_term}
+        results["inference"] |= {name: getattr(inference, name) for name in overall}
+    if cv := fitted.cv:
+        results["cv"] = {name: getattr(cv, name) for name in ("lam_min", "lam_1se", "lams", "mean_error", "std_error")}
+    return results
+
+
+def fit_charts(training: Training, design: Design, fitted: Fitted) -> list[Chart]:
+    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)))
+    predicted, target = fitted.fit.predict(X), printable(_target(training))
+    rows = "every row" if len(actual) == training.n_rows else f"a sample of {len(actual):,} rows"
+
+    def scatter(ax: Any, values: np.ndarray, label: str, slope: int) -> None:
+        ax.scatter(predicted, values, s=10, alpha=0.5, linewidths=0, rasterized=True)
+        ax.axline((predicted[0], slope * predicted[0]), slope=slope, color="0.3", linewidth=1, linestyle="--")
+        ax.set_xlabel(f"fitted {target}", parse_math=False)
+        ax.set_ylabel(label, parse_math=False)
+
+    charts = [
+        Chart(
+            "fitted",
+            f"Actual against fitted, for {rows}.",
+            partial(scatter, values=actual, label=f"actual {target}", slope=1),
+        ),
+        Chart(
+            "residuals",
+            "Residuals. A curve or a funnel means that the model misses some structure.",
+            partial(scatter, values=actual - predicted, label="actual − fitted", slope=0),
+        ),
+    ]
+    if len(training.encoding.numbers) == 1 and not training.encoding.categories:
+        name = printable(training.names[0])
+        charts.insert(
+            0, Chart("curve", f"The fit against {name}.", partial(_curve, X, actual, predicted, name, target))
+        )
+    if fitted.cv:
+        charts.append(path_chart(fitted.cv.path, training, design, fitted.lam))
+        charts.append(Chart("cv", "Held-out error against λ.", partial(plots.plot_cv, fitted.cv)))
+    return charts
+
+
+def path_chart(path: Any, training: Training, design: Design, lam: float | None = None) -> Chart:
+    names = list(map(printable, training.names))
+    return Chart(
+        "path", "Coefficients against λ.", partial(plots.plot_path, path, names=names, scale=design.x_sd, lam=lam)
+    )
+
+
+def loss_charts(comparison: Any) -> list[Chart]:
+    runs = {printable(row.name): row.fit for row in comparison.rows if row.kind == "descent" and row.fit}
+    if not runs:
+        return []
+    draw = partial(plots.plot_loss, runs, optimum=comparison.best.objective)
+    return [
+        Chart("loss", f"The objective by step. The optimum is that of {printable(comparison.best.name)!r}.", draw),
+        Chart("excess", "The same, as height above the optimum.", partial(draw, excess=True)),
+    ]
+
+
+def _curve(X: np.ndarray, actual: np.ndarray, predicted: np.ndarray, name: str, target: str, ax: Any) -> None:
+    order = np.argsort(X[:, 0])
+    ax.scatter(X[:, 0], actual, s=10, alpha=0.5, linewidths=0, rasterized=True)
+    ax.plot(X[order, 0], predicted[order], color="C1")
+    ax.set_xlabel(name, parse_math=False)
+    ax.set_ylabel(target, parse_math=False)
+
+
+def _target(training: Training) -> str:
+    return f"log({training.roles.target})" if training.options.log_target else training.roles.target
+
+
+def _r2(error: float, baseline: float) -> str:
+    return f"{1 - (error / baseline) ** 2:.4f}" if baseline else ""
+
+
+def _formatted(values: Any, form: str) -> list[str]:
+    return ["-" if np.isnan(value) else format(value + 0.0, form) for value in values]
+
+
+def _p_value(p: float) -> str:
+    return "<1e-16" if p < 1e-16 else _formatted([p], ".2g")[0]

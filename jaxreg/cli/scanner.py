@@ -1,0 +1,106 @@
+"""One pass over a training table: the rows that can be used, as blocks of floats."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from jaxreg.cli.cells import CellReader, UnreadableCell
+from jaxreg.cli.encoding import MAX_FEATURES, levels_in
+from jaxreg.cli.options import DataOptions
+from jaxreg.cli.progress import progress
+from jaxreg.cli.roles import assign_roles
+from jaxreg.cli.tables import Block, Table, read_ahead
+from jaxreg.cli.totals import TotalsCheck
+
+MAX_LEVELS = 1000
+
+# A raw block is (3 + columns, rows): the target, the weight, the key that folds follow, the numbers, the codes.
+TARGET, WEIGHT, KEY, FIRST_COLUMN = range(4)
+
+
+class Scanner:
+    def __init__(self, table: Table, options: DataOptions) -> None:
+        self.table, self.options, self.roles = table, options, assign_roles(table, options)
+        kinds = self.roles.features
+        self.numbers = [name for name in kinds if kinds[name] != "text"]
+        # For each text column, a code for each level, in the order met.
+        self.codes: dict[str, dict[str | None, int]] = {name: {} for name in kinds if kinds[name] == "text"}
+        self.dropped: Counter[str] = Counter()  # rows, by what they had
+        self.reader = CellReader(options)
+
+    def overflowed(self, name: str) -> bool:
+        """Whether a text column has too many levels to go on counting them."""
+        return len(self.codes[name]) > (MAX_FEATURES if name in self.roles.categorical else MAX_LEVELS)
+
+    def blocks(self, task: str) -> Iterator[np.ndarray]:
+        roles, totals = self.roles, TotalsCheck(self.roles.target)
+        texts = [*self.codes, *filter(None, [roles.group])]
+        floats = [name for name, kind in roles.measured.items() if kind == "number" and name not in texts]
+        blocks = self.table.blocks(
+            list(dict.fromkeys([*roles.measured, *texts])),
+            lambda part: floats if self.reader.has_decimal_point(part) else (),
+        )
+        self.dropped.clear()
+        with progress(task) as advance:
+            for block in read_ahead(blocks):
+                measured = self._measured(block)
+                totals.add(block, measured)
+                if (raw := self._raw(block, measured)).size:
+                    yield raw
+                advance(block.progress)
+        totals.check()
+
+    def _measured(self, block: Block) -> pl.DataFrame:
+        roles = self.roles
+        try:
+            return self.reader.read(block, roles.measured)
+        except UnreadableCell as error:
+            if error.column in (roles.target, roles.weights, roles.order_by):
+                raise
+            raise ValueError(f"{error}. Correct the cell, or name the column in --categorical or --drop") from None
+
+    def _raw(self, block: Block, measured: pl.DataFrame) -> np.ndarray:
+        """The raw block of the rows that can be used."""
+        roles, cells = self.roles, block.cells
+        raw = np.empty((FIRST_COLUMN + len(roles.features), cells.height))
+        raw[WEIGHT], raw[KEY] = 1, 0
+        places = {TARGET: roles.target, WEIGHT: roles.weights, KEY: roles.order_by}
+        for at, name in (*places.items(), *enumerate(self.numbers, FIRST_COLUMN)):
+            if name:
+                raw[at] = measured.get_column(name).to_numpy()
+        if roles.group:
+            levels, positions = levels_in(cells.get_column(roles.group))
+            raw[KEY] = np.array([zlib.crc32(repr(text).encode()) for text in levels])[positions]
+
+        reasons = {"no target": np.isnan(raw[TARGET]), "a weight of zero": raw[WEIGHT] == 0}
+        if self.options.missing == "drop":
+            reasons["a missing number"] = np.isnan(raw[FIRST_COLUMN:][: len(self.numbers)]).any(axis=0)
+        keep = np.ones(cells.height, dtype=bool)
+        for reason, unusable in reasons.items():
+            self.dropped[reason] += int((keep & unusable).sum())
+            keep &= ~unusable
+        for at, bad, rule in (
+            (WEIGHT, ~(raw[WEIGHT] >= 0), "a weight cannot be missing or negative"),
+            (KEY, np.isnan(raw[KEY]), "--order-by needs a value in every row"),
+            (TARGET, (raw[TARGET] <= 0) & self.options.log_target, "--log-target needs a target above zero"),
+        ):
+            if (bad & keep).any():
+                raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(places[at]))}: {rule}")
+
+        if not keep.all():
+            raw, cells = raw.compress(keep, axis=1), cells.filter(keep)
+        if self.options.log_target:
+            raw[TARGET] = np.log(raw[TARGET])
+        if keep.any():
+            for at, name in enumerate(self.codes, FIRST_COLUMN + len(self.numbers)):
+                raw[at] = self._coded(cells.get_column(name))
+        return raw
+
+    def _coded(self, column: pl.Series) -> np.ndarray | int:
+        if self.overflowed(column.name):
+            return 0
+        codes, (levels, positions) = self.codes[column.name], levels_in(column)
+        return np.array([codes.setdefault(text, len(codes)) for text in levels])[positions]

@@ -1,0 +1,134 @@
+"""Paths, cross-validation and training. Each plot draws on `ax`, or a new figure, and returns the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from jaxreg import CrossValidation, Fit, Path
+
+_LABELLED = 10  # matplotlib has ten colours
+_LABEL_LENGTH = 32
+_GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 1}
+
+
+def plot_path(
+    path: Path,
+    ax: Axes | None = None,
+    *,
+    names: Sequence[str] | None = None,
+    scale: ArrayLike | None = None,
+    lam: float | None = None,
+) -> Axes:
+    """Each coefficient against λ, with the ten largest named.
+
+    `scale` (p,) takes the columns' standard deviations, to compare coefficients in different units.
+    `lam` marks one λ.
+    """
+    order = np.argsort(path.lams)
+    lams, coef = np.asarray(path.lams)[order], np.asarray(path.coef)[order]
+    if coef.ndim != 2:
+        raise ValueError("plot_path draws one target; fit the path to one column of y")
+    coef = coef if scale is None else coef * np.asarray(scale)
+    names = names or path.feature_names or [f"x{j}" for j in range(coef.shape[1])]
+    size = np.abs(coef).sum(axis=0)
+    ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
+    largest, rest = ranked[:_LABELLED], ranked[_LABELLED:]
+
+    from matplotlib.collections import LineCollection
+
+    ax = _axes(ax)
+    _lam_axis(ax, lams)
+    curves = [np.column_stack([lams, coef[:, j]]) for j in rest]
+    ax.add_collection(LineCollection(curves, colors="0.8", linewidths=0.8, zorder=1, rasterized=len(rest) > 200))
+    lines = {names[j]: ax.plot(lams, coef[:, j])[0] for j in largest}
+    if lam is not None:
+        lines[f"λ = {lam:.3g}"] = ax.axvline(lam, linestyle="--", **_GUIDE)
+    ax.set_ylabel("coefficient" if scale is None else "coefficient × sd")
+    _legend(ax, lines, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_cv(cv: CrossValidation, ax: Axes | None = None) -> Axes:
+    """Held-out error against λ, with a band of one standard error and the two chosen values of λ."""
+    order = np.argsort(cv.lams)
+    lams, mean, error = (np.asarray(values)[order] for values in (cv.lams, cv.mean_error, cv.std_error))
+    if mean.ndim != 1:
+        raise ValueError("plot_cv draws one curve; cross-validate without a λ per target")
+    ax = _axes(ax)
+    _lam_axis(ax, lams)
+    artists = {
+        "mean over held-out rows": ax.plot(lams, mean)[0],
+        "± one standard error": ax.fill_between(lams, mean - error, mean + error, alpha=0.2, linewidth=0),
+        f"lam_min = {float(cv.lam_min):.3g}": ax.axvline(float(cv.lam_min), linestyle="--", **_GUIDE),
+        f"lam_1se = {float(cv.lam_1se):.3g}": ax.axvline(float(cv.lam_1se), linestyle=":", **_GUIDE),
+    }
+    if mean.max() > 100 * mean.min() > 0:
+        ax.set_yscale("log")
+    ax.set_ylabel("held-out mean squared error")
+    _legend(ax, artists)
+    return ax
+
+
+def plot_loss(
+    fits: Fit | Mapping[str, Fit],
+    ax: Axes | None = None,
+    *,
+    optimum: float | None = None,
+    excess: bool = False,
+) -> Axes:
+    """The objective against the step, for one result of `train` or several by name.
+
+    `optimum` marks the least value of the objective. `excess` draws the height above it, on a log scale.
+    """
+    if excess and optimum is None:
+        raise ValueError("excess=True needs the optimum")
+    named = fits if isinstance(fits, Mapping) else {"objective": fits}
+    if any(fit.loss_history is None for fit in named.values()):
+        raise ValueError("plot_loss needs a loss history, which only train records")
+    ax = _axes(ax)
+    lines = {}
+    for name, fit in named.items():
+        loss = np.asarray(fit.loss_history)
+        if excess:  # below the rounding of the objective, the height is noise
+            loss = np.maximum(loss - optimum, np.finfo(loss.dtype).eps * np.abs(loss[:1]))
+        lines[name] = ax.plot(np.arange(1, len(loss) + 1), loss)[0]
+    if excess:
+        ax.set_yscale("log")
+    elif optimum is not None:
+        lines[f"optimum = {optimum:.6g}"] = ax.axhline(optimum, linestyle="--", **_GUIDE)
+    ax.set(xscale="log", xlabel="step", ylabel="objective − optimum" if excess else "objective")
+    _legend(ax, lines)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _lam_axis(ax: Axes, lams: np.ndarray) -> None:
+    ax.set_xlabel("λ")
+    if lams.min() > 0:
+        ax.set_xscale("log")
+    elif lams.max() > 0:
+        ax.set_xscale("symlog", linthresh=lams[lams > 0].min())
+
+
+def _legend(ax: Axes, artists: Mapping[str, Any], **placement: Any) -> None:
+    if not artists:
+        return
+    legend = ax.legend(artists.values(), ["-"] * len(artists), edgecolor="none", fontsize="small", **placement)
+    # Names are set afterwards, as plain text: matplotlib would typeset "$a$" and hide "_a".
+    for text, name in zip(legend.get_texts(), artists, strict=True):
+        short = name if len(name) <= _LABEL_LENGTH else name[: _LABEL_LENGTH - 1] + "…"
+        text.set(text=short, parse_math=False, usetex=False)
