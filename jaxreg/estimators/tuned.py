@@ -1,0 +1,111 @@
+"""Estimators that choose λ by cross-validation."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import LeaveOneOut
+
+from jaxreg.arrays import precise
+from jaxreg.data.inputs import require_choice
+from jaxreg.estimators.base import Regressor
+from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
+from jaxreg.fitting.problem import prepare
+from jaxreg.fitting.validation import cross_validate
+
+_MIXES = np.array([0.1, 0.5, 0.9, 1.0])  # the L1 share of the penalty, were y in units of its sd
+
+
+@dataclass(eq=False, repr=False)
+class _Tuned(Regressor):
+    """The parameters are the options of `cross_validate`, but for `cv` and `select`."""
+
+    lams: Any = 100
+    _: KW_ONLY
+    cv: Any = 10
+    seed: int = 0
+    select: str = "min"
+    per_target: bool = False
+    standardize: Any = True
+    penalty_factor: Any = None
+
+    _least_rows = 2
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose `lam_`, and fit all rows at it. `groups` goes to the splitter."""
+        require_choice(self.select, "select", ("min", "1se"))
+        X = self._read_training(X, y)
+        result = cross_validate(
+            X,
+            y,
+            l1_ratio=self._l1_ratios(X, y, sample_weight),
+            folds=self._folds(X, y, groups),
+            sample_weight=sample_weight,
+            **self._options("cv", "select", "l1_ratio"),
+        )
+        self._keep_columns(X)
+        self.cv_result_, self.lams_, self.l1_ratio_ = result, result.lams, float(result.l1_ratio)
+        self.lam_ = result.lam_min if self.select == "min" else result.lam_1se
+        self._keep(result.fit if self.select == "min" else result.fit_1se)
+        if hasattr(self, "max_iter"):  # each λ starts from the one before, so the whole path counts
+            self.n_iter_ = int(result.path.n_iter.sum())
+        return self
+
+    def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        raise NotImplementedError
+
+    def _folds(self, X: Any, y: Any, groups: Any) -> Any:
+        if hasattr(self.cv, "split") and not isinstance(self.cv, str | LeaveOneOut):
+            return list(self.cv.split(X, y, groups))
+        if groups is not None:  # ignoring them would leak each group into its own test
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
+        return "loo" if isinstance(self.cv, LeaveOneOut) else self.cv
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _TunedIterative(_Tuned):
+    method: str = "auto"
+    tol: float = DEFAULT_TOL
+    max_iter: int = DEFAULT_MAX_ITER
+    positive: bool = False
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RidgeCV(_Tuned):
+    """Ridge at the λ that `jaxreg.cross_validate` picks, by exact leave-one-out unless `cv` says otherwise.
+
+    `cv` is a scikit-learn splitter, or anything that `cross_validate` takes as `folds`. `select` is "min"
+    or "1se". Also sets `lam_`, `lams_`, and the whole `CrossValidation` as `cv_result_`.
+    """
+
+    cv: Any = "loo"
+
+    def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> float:
+        return 0.0
+
+
+class LassoCV(_TunedIterative):
+    """The lasso at the λ that `jaxreg.cross_validate` picks, by 10 shuffled folds. Otherwise as `RidgeCV`."""
+
+    def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> float:
+        return 1.0
+
+
+@dataclass(eq=False, repr=False)
+class ElasticNetCV(_TunedIterative):
+    """As `LassoCV`, and also chooses `l1_ratio_`.
+
+    A number or a list for `l1_ratio` is used as given. None tries four values set relative to sd(y),
+    so that the units of y do not decide the model.
+    """
+
+    l1_ratio: Any = None
+
+    @precise
+    def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        if self.l1_ratio is not None:
+            return self.l1_ratio
+        no_columns = np.zeros((X.shape[0], 1))
+        alone = prepare(no_columns, y, fit_intercept=self.fit_intercept, sample_weight=sample_weight, standardize=True)
+        sd = alone.sample.moments.yy.mean() ** 0.5 or 1.0
+        return _MIXES * sd / (_MIXES * sd + (1 - _MIXES))
