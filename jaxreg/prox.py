@@ -89,7 +89,7 @@ def searches_lines(state: Any) -> bool:
 
 
 def _weights_like(params: Any, l1: Any) -> Any:
-    if jax.tree.structure(l1) != jax.tree.structure(params):
+    if jax.tree.structure(l1) != jax.tree.structure(params):  # type: ignore[operator]
         l1 = Params(l1, 0.0) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
     return jax.tree.map(
         lambda x, weight: jnp.broadcast_to(jnp.asarray(weight, jnp.result_type(x)), jnp.shape(x)), params, l1

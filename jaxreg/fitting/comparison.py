@@ -140,9 +140,10 @@ def compare(
     lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
     if problem.traced:
         raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
-    sample, runs = problem.sample, _read_optimizers(optimizers)
+    sample, runs = problem.sample.by_shorter_side(), _read_optimizers(optimizers)
     yardstick = _Yardstick(sample, lam, l1_ratio)
 
+    methods: tuple[str, ...]
     if lam * l1_ratio > 0:
         solve = functools.partial(elastic_net, X, y, lam, l1_ratio, **options)
         kind, methods = "proximal", ("cd", "fista")

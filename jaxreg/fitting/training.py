@@ -20,7 +20,7 @@ from jaxreg.solvers.curvature import Curvature, curvature_of
 from jaxreg.solvers.descent import Limits, Outcome, Progress, descend
 from jaxreg.solvers.landscape import Frame, Landscape, Loss
 from jaxreg.solvers.optimizers import Recipe, choose
-from jaxreg.solvers.sensitivity import at_minimum, without_derivative
+from jaxreg.solvers.sensitivity import at_minimum, call_frozen, without_derivative
 from jaxreg.solvers.terrain import lay_out
 from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
 
@@ -93,12 +93,18 @@ def train(
     problem.traced |= is_traced(captured, start)
     inputs = _in_precision(problem, (land, pace, rate, start, limits))
     capacity = max_iter if problem.traced else next(size for size in _CAPACITIES if size >= max_iter)
-    outcome = frozen(descend(*frozen(inputs), recipe=recipe, batch_size=batch_size, capacity=capacity))
+    statics: dict[str, Any] = {"recipe": recipe, "batch_size": batch_size, "capacity": capacity}
+    run = functools.partial(descend, *frozen(inputs), **statics)
+    outcome = call_frozen(run) if captured else run()
 
     xp = jnp if problem.traced else np
     solved = xp.where(curvature.flat, Status.RANK_DEFICIENT.value, Status.CONVERGED.value)
     status = xp.where(outcome.verdict.passed, solved, Status.NOT_CONVERGED.value)
     status = xp.where(outcome.diverged, Status.DIVERGED.value, status)
+    if curvature.family:
+        z = outcome.point.coef
+        z = xp.where(status == Status.RANK_DEFICIENT.value, curvature.least_norm(z), z).astype(z.dtype)
+        outcome = outcome._replace(point=outcome.point._replace(coef=z))
     if problem.traced:
         outcome = _with_derivatives(problem, inputs[0], outcome, lam, l1_ratio, status, (inputs, captured))
     else:
@@ -185,7 +191,7 @@ def _read_key(key: Any) -> Array:
             return jax.random.bits(key, (2,), np.uint32)
         with eagerly():
             return np.asarray(
-                jax.random.bits(jax.random.key(key) if isinstance(key, numbers.Integral) else key, (2,), np.uint32)
+                jax.random.bits(jax.random.key(int(key)) if isinstance(key, numbers.Integral) else key, (2,), np.uint32)
             )
     except (TypeError, ValueError):
         raise ValueError(f"key must be one JAX random key or a whole number, not {key!r}") from None
@@ -248,7 +254,7 @@ def _report(status: Status, outcome: Outcome, limits: Limits, curvature: Curvatu
         )
     if status == Status.RANK_DEFICIENT:
         warn(
-            f"X is rank-deficient (rank {curvature.rank} of {outcome.point.coef.shape[1]}): many coefficients fit "
-            "equally well, and training found one of them. `ols` names the columns",
+            f"X is rank-deficient (rank {curvature.rank} of {outcome.point.coef.shape[1]}): `ols` names the columns. "
+            "Returning the solution of least norm",
             RankWarning,
         )

@@ -1,12 +1,15 @@
 """Bounds on the eigenvalues of the Hessian: the largest sets the step, and the least bounds the error."""
 
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, namespace
-from jaxreg.data.sample import Sample
+from jaxreg.arrays import Array, frozen, in_jax, namespace
+from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
+from jaxreg.frames import is_sparse
+from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.spectrum import RidgeFamily
 
 
@@ -14,17 +17,41 @@ class Curvature(NamedTuple):
     least: Array  # of G + diag(l2) scaled to a unit diagonal, leaving out directions in which it is flat
     most: Array  # of G alone
     flat: Array  # whether there are such directions, so that the minimiser is not unique
-    rank: Array  # of G
+    rank: Array | None  # of G
+    family: RidgeFamily | None  # in the penalty's metric; None if it is known not to be `flat`
+
+    def least_norm(self, z: Array) -> Array:
+        """z (k, p) without its part along the flat directions, which changes no prediction on these rows."""
+        assert self.family is not None
+        family, spectrum, sample = copy(self.family), self.family.spectrum, self.family.sample
+        if family.columns and sample.rows:
+            coef, share = z / sample.scale, family.columns.share
+            fitted = (sample.rows.X @ coef.T - sample.moments.x_mean @ coef.T).T
+            if spectrum.directions is None and spectrum.images is not None:
+                family.spectrum = spectrum._replace(
+                    coordinates=fitted * share**0.5 @ spectrum.images.T * spectrum.values**0.5
+                )
+                return family.solve(np.zeros(1))[0]
+            product = family.columns.correlate(fitted * share)
+        else:
+            product = z @ sample.gram
+        assert spectrum.directions is not None
+        return frozen(product @ spectrum.directions.T / spectrum.values @ spectrum.directions)
 
 
-def curvature_of(sample: Sample, l2_lam: Array, sparse: Array) -> Curvature:
-    """For the L2 penalty `l2_lam`. With an L1 term (`sparse`) only `most` is needed, and only it is accurate."""
+def curvature_of(sample: Sample, l2_lam: Array, has_l1: Array) -> Curvature:
+    """For the L2 penalty `l2_lam`. With an L1 term only `most` is needed, and only it is accurate."""
     l2_lam, l2 = frozen((l2_lam, l2_lam * sample.l2_weights))
-    xp = namespace(l2, sparse)
+    xp = namespace(l2, has_l1)
+    large = sample.rows is not None and min(sample.rows.X.shape) > MAX_SPARSE_SQUARE
+    if sample.by_columns and sample.rows and is_sparse(sample.rows.X) and (large or sample.may_have_free_columns):
+        # The spectrum is out of reach, so only the penalty vouches for the least value.
+        least = xp.where(sample.varies, l2 / (1 + l2), 1).min()
+        return Curvature(least, _largest_eigenvalue(Columns(sample)), np.False_, None, None)
     settings = sample.settings._replace(scales=None, penalty_factor=None)
     plain = replace(sample, settings=settings, measure=lambda: sample.centred)
-    family = RidgeFamily(plain, xp.where(sparse, np.inf, xp.where(sample.varies, l2, np.inf).min()))
-    values, rank = frozen((family.spectrum.values, family.spectrum.rank))
+    family = RidgeFamily(plain, xp.where(has_l1, np.inf, xp.where(sample.varies, l2, np.inf).min()))
+    values, rank = frozen((family.spectrum.values, xp.maximum(family.spectrum.rank, 0)))
     lowest, most = xp.minimum(values.min(), 1), xp.maximum(values.max(), 1)
 
     penalised, singular = sample.varies & (l2 > 0), rank < sample.varies.sum()
@@ -37,4 +64,24 @@ def curvature_of(sample: Sample, l2_lam: Array, sparse: Array) -> Curvature:
         mixed = among_free * by_penalty / (among_free + by_penalty + most)
         by_penalty = xp.where((sample.varies & ~penalised).any(), mixed, by_penalty)
     least = xp.where(singular & penalised.any(), by_penalty, least)
-    return Curvature(least, most, family.undetermined(l2_lam) & ~xp.asarray(sparse), rank)
+    flat = singular & family.undetermined(l2_lam) & ~xp.asarray(has_l1)
+    if any(not in_jax(each) and not each for each in (singular, flat)):
+        return Curvature(least, most, flat, rank, None)
+    if family.sample is plain and any(
+        each is not None for each in (sample.settings.scales, sample.settings.penalty_factor)
+    ):
+        family = RidgeFamily(sample, l2_lam)
+    return Curvature(least, most, flat, rank, family)
+
+
+def _largest_eigenvalue(columns: Columns) -> Array:
+    """Of G, by Lanczos, rounded up by its tolerance."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    p, tol = len(columns.scale), 1e-2
+
+    def times(z: Array) -> Array:  # G + I, since Lanczos breaks down on a zero matrix
+        return z + columns.correlate(columns.combine(z[None], np.arange(p)) * columns.share)[0]
+
+    start = np.random.default_rng(0).standard_normal(p)
+    return eigsh(LinearOperator((p, p), times, dtype=float), 1, v0=start, tol=tol)[0][0] * (1 + tol) - 1

@@ -145,7 +145,7 @@ def _draw(
         epoch_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), epoch)
         return jax.random.permutation(epoch_key, jnp.arange(n, dtype=jnp.int32))
 
-    order = fall_back((position == 0) | (carry.clock == 0), shuffle, lambda: carry.order)
+    order: Array = fall_back((position == 0) | (carry.clock == 0), shuffle, lambda: carry.order)
     return order, examples.batch(lax.dynamic_slice_in_dim(order, position * size, size)), position == 0
 
 
@@ -160,9 +160,7 @@ def _unjudged(like: Array) -> Verdict:
 
 def _resume(start: Progress, fresh: Any) -> Progress:
     """Keep the optimiser's state if it is one that this optimiser could have left."""
-    if jax.tree.map(jnp.shape, start.optimizer) != jax.tree.map(jnp.shape, jax.tree.map(_as_plain, fresh)) or (
-        jax.tree.structure(start.optimizer) != jax.tree.structure(fresh)
-    ):
+    if _layout(start.optimizer) != _layout(jax.tree.map(_as_plain, fresh)):
         return start._replace(optimizer=fresh, steps=jnp.int32(0))
 
     def restore(saved: Array, like: Array) -> Array:
@@ -171,6 +169,10 @@ def _resume(start: Progress, fresh: Any) -> Progress:
         return jnp.asarray(saved, like.dtype)
 
     return start._replace(optimizer=jax.tree.map(restore, start.optimizer, fresh))
+
+
+def _layout(state: Any) -> Any:
+    return jax.tree.structure(state), [jnp.shape(leaf) for leaf in jax.tree.leaves(state)]
 
 
 def _in_precision(state: Any, dtype: Any) -> Any:

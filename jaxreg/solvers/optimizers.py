@@ -11,6 +11,7 @@ import optax
 from jaxreg.arrays import Array
 
 NAMES = ("accelerated", "gd", "sgd", "momentum", "adam", "lbfgs")
+SAFETY = 0.95  # of 1 / curvature
 _MOMENTUM = 0.9
 _ADAM_RATE = 0.1
 
@@ -21,15 +22,11 @@ class Pace(NamedTuple):
     least: Array
     most: Array
     noise: Array  # what a minibatch may add to `most`; 0 for the full batch
-
-    @property
-    def full_step(self) -> Array:
-        """Just under 1 / curvature, where the forward-backward envelope would turn flat."""
-        return 0.95 / self.most
+    full_step: Array  # safe on all the rows, wherever the loss bends most
 
     def step(self, momentum: float = 0) -> Array:
         """The longest safe step. Momentum averages out curvature, but adds up noise."""
-        return 0.95 / (self.most + self.noise / (1 - momentum))
+        return SAFETY / (self.most + self.noise / (1 - momentum))
 
     def decay(self, count: Array) -> Array:
         """1 for the full batch; with noise, 1/(least·t) or 1/√t. It ignores `max_iter`, so a run can be resumed."""

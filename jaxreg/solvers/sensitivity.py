@@ -1,5 +1,6 @@
 """Derivatives for what `train` adds to `implicit`: a custom loss, and results that have none."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -29,16 +30,20 @@ def at_minimum(land: Landscape, point: Params, unique: Array) -> Params:
 
     def invert(hessian: Any, rhs: Array) -> Array:
         penalty = ravel_pytree(Params(frozen(land.l2) + 0 * point.coef, 0 * point.intercept))[0]
-        return solve_or_nan(hessian, 1 + penalty * support, jnp.where(unique, rhs, jnp.nan), len(flat))
+        solved = solve_or_nan(hessian, 1 + penalty * support, rhs, len(flat))
+        return jnp.where(unique | (rhs == 0).all(), solved, jnp.nan)
 
-    return unravel(
-        lax.custom_root(
-            stationarity,
-            flat,
-            lambda _, flat: flat,
-            lambda hessian, rhs: lax.custom_linear_solve(hessian, rhs, invert, symmetric=True),
-        )
-    )
+    # Two Newton steps of length zero: the first has the solution's first derivative, the second the next two.
+    for _ in range(2):
+        slope, hessian = jax.linearize(stationarity, flat)
+        flat = flat - lax.custom_linear_solve(hessian, slope - lax.stop_gradient(slope), invert, symmetric=True)
+    return unravel(flat)
+
+
+def call_frozen(function: Callable[[], T]) -> T:
+    """`function()`, with derivatives stopped at the tracers that it closes over, so that no loop is differentiated."""
+    converted, captured = jax.closure_convert(lambda: function())
+    return converted(*frozen(captured))
 
 
 def without_derivative(values: T, inputs: Any, unless: Array = False) -> T:

@@ -1,14 +1,13 @@
 """Lay out one sample for descent: its `Landscape`, and the `Pace` at which that is safe to cross."""
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxreg.arrays import Array, compiled, frozen, in_jax, namespace
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.curvature import Curvature
 from jaxreg.solvers.landscape import Examples, Frame, Landscape, Loss, derivatives
-from jaxreg.solvers.optimizers import Pace
+from jaxreg.solvers.optimizers import SAFETY, Pace
 
 
 def lay_out(
@@ -25,29 +24,37 @@ def lay_out(
     smooth = any(not in_jax(factor) and factor == 0 for factor in (lam, l1_ratio))
     target, variance, yy = sample.target * sample.varies, sample.moments.yy, frozen(sample.moments.yy)
     spread = namespace(yy).where(yy > 0, yy, 1) ** 0.5
-    frame = frozen(_frame(sample, l2, spread, raw_mean))
     examples = _examples(sample, centred=loss is None) if loss or batch_size else None
-    stiffest: Array = 1
+    stiffest = typical = spread**0
     if loss and examples:
-        stiffest, variance = _probe(frozen(examples), spread, loss=loss)
+        stiffest, typical, variance = frozen(_probe(frozen(examples), spread, loss=loss))
         target = 0 * frozen(target)
+    frame = frozen(_frame(sample, l2 / typical[:, None], spread, raw_mean))
     operator = None if loss else operator_of(sample)
     land = Landscape(
         frame, operator, examples, target, variance, spread, None if smooth else l1, l2, curvature.least, loss
     )
 
-    # In the optimiser's coordinates the design is [(Z + lean)·stretch, 1].
-    xp, stretch = namespace(stiffest, curvature.most, *frame), frame.unit[0] * frame.weight[0] ** 0.5
-    centred = xp.maximum((stretch**2 * (stiffest * curvature.most + frozen(l2))).max(), stiffest)
-    most = (centred**0.5 + (stiffest * frame.lean**2 @ stretch**2) ** 0.5) ** 2
-    noise = 0 * most
-    if batch_size and (rows := frozen(examples)):
-        lengths = 1 + (rows.Z + frame.lean) ** 2 @ stretch**2
-        noise = stiffest * (rows.share * lengths).max() * len(rows.y) / batch_size
-    return land, Pace(curvature.least * (raw_mean is None), most, noise)
+    # In the optimiser's coordinates each target's design is [(Z + lean)·stretch, 1].
+    squared_stretch = frame.unit**2 * frame.weight[:, None]
+
+    def most(stiffness: Array) -> Array:
+        centred = (squared_stretch * (stiffness[:, None] * curvature.most + frozen(l2))).max(axis=1)
+        leaning = stiffness * (squared_stretch @ frame.lean**2)
+        return (namespace(centred).maximum(centred, stiffness) ** 0.5 + leaning**0.5).max() ** 2
+
+    # Just under 1 / curvature, where the forward-backward envelope would turn flat.
+    full_step, least = SAFETY / most(stiffest), curvature.least * typical.min() * (raw_mean is None)
+    if not (batch_size and (rows := frozen(examples))):
+        return land, Pace(least, most(stiffest), 0 * least, full_step)
+    # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
+    lengths = typical * (1 + (rows.Z + frame.lean) ** 2 @ squared_stretch.T)
+    noise = (rows.share[:, None] * lengths).max() * len(rows.y) / batch_size
+    return land, Pace(least, most(typical), noise, full_step)
 
 
 def _frame(sample: Sample, l2: Array, spread: Array, raw_mean: Array | None) -> Frame:
+    """`l2` (k, p) is relative to the curvature of the loss."""
     ones, scale, has_level = spread**0, sample.scale, sample.settings.fit_intercept
     if raw_mean is not None:
         unit = ones[:, None] * scale * sample.varies
@@ -65,11 +72,13 @@ def _examples(sample: Sample, centred: bool) -> Examples:
 
 
 @compiled("loss")
-def _probe(rows: Examples, spread: Array, loss: Loss) -> tuple[Array, Array]:
-    """The largest curvature that the loss shows, and what stands for the variance (k,) of y in its units."""
+def _probe(rows: Examples, spread: Array, loss: Loss) -> tuple[Array, Array, Array]:
+    """For each target: the loss's largest curvature, its typical one, and what stands for the variance of y."""
     slope, at_mean = derivatives(loss, jnp.broadcast_to(rows.centre, rows.y.shape), rows.y)
-    bends = jnp.stack([at_mean, derivatives(loss, rows.y, rows.y)[1], derivatives(loss, 0 * rows.y, rows.y)[1]])
     steepness = jnp.sqrt(rows.share @ slope**2)
     # A loss made of straight lines shows no curvature; how much its slope turns over the spread of y stands in.
-    stiffest = jnp.maximum(jnp.max(bends, where=jnp.isfinite(bends), initial=0), (steepness / spread).max())
-    return jnp.where(stiffest > 0, stiffest, np.ones((), spread.dtype)), steepness * spread
+    typical = jnp.fmax(steepness / spread, rows.share @ at_mean)
+    typical = jnp.where(typical > 0, typical, 1)
+    bends = jnp.concatenate([at_mean, *(derivatives(loss, at, rows.y)[1] for at in (rows.y, 0 * rows.y))])
+    stiffest = jnp.where(jnp.isfinite(bends), bends, 0).max(axis=0)
+    return jnp.maximum(stiffest, typical), typical, steepness * spread
