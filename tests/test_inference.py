@@ -235,6 +235,15 @@ def test_a_duplicate_or_constant_column_leaves_the_intercept_its_error():
     assert_allclose(only_mean.stderr, [y.std(ddof=1) / len(y) ** 0.5, np.nan, np.nan])
 
 
+def test_fitted_rows_keep_their_intervals_when_a_dependence_is_blurred_by_rounding():
+    a, b, c, noise, y = np.random.default_rng(6).normal(size=(5, 500))
+    X = np.c_[a, b, c, 1e6 + 1e-3 * noise, a + 1e-6 * b]
+    with pytest.warns(RankWarning):
+        result = inference(X, y)
+    design = sm.add_constant(np.c_[a, b, c, X[:, 3] - 1e6])
+    assert_allclose(result.predict_interval(X), sm.OLS(y, design).fit().get_prediction().conf_int(obs=True), atol=1e-5)
+
+
 def test_a_row_of_leverage_one_is_given_the_pooled_variance():
     # The column's coefficient is the lone row less the mean of the others.
     y = np.random.default_rng(4).normal(size=20)

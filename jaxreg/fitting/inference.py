@@ -66,6 +66,7 @@ def inference(
     coef = np.asarray(fit.coef, float).reshape(k, p)
     factor = Factor(*(np.asarray(part, float) for part in sample.factor()))
     collinearity = diagnose(sample, factor.r)
+    unseen = _unseen(sample, factor.r, collinearity)
     basis, factor = _orthonormalise(sample, factor, collinearity)
     df_model, q = len(factor.r), len(basis.level)
     if (df := n - q) <= 0:
@@ -118,7 +119,7 @@ def inference(
         weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
         _basis=basis,
         _spread=spread,
-        _unseen=_unseen(sample, collinearity),
+        _unseen=unseen,
     )
     return replace(problem.deliver(result), fit=problem.deliver(fit))
 
@@ -204,11 +205,13 @@ def _undetermined(collinearity: Collinearity, p: int) -> Array:
     return unknown
 
 
-def _unseen(sample: Sample, collinearity: Collinearity) -> Array:
+def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     """(p, m): a centred row whose product with one of these is over 1 breaks an exact dependence."""
     null = collinearity.null
     assert null is not None
-    return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ abs(null))
+    # Terms within rounding are left out of a dependence, so the fitted rows miss it a little: one of n, by √n sd.
+    missed = np.linalg.norm(r @ null, axis=0) * (16 + sample.moments.count**0.5)
+    return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ abs(null) + missed)
 
 
 def _wald(slopes: Array, spread: Array) -> Array:
