@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from jaxreg.cli.names import tidy
@@ -34,6 +35,7 @@ _DATE = (
     r" ?(?<half>[AaPp][Mm])? ?(?:Z|UTC|(?<zone_h>[-+][0-9]{2}):?(?<zone_m>[0-9]{2})?)?)?$"
 )
 _DAY_SHAPE = r"^([0-9]{1,4}|\pL{3,9})[-./ ]([0-9]{1,4}|\pL{3,9})([-./, ]+[0-9]{1,4})?\b"
+_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
 _PLAIN_DAYS = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%d-%B-%y", "%Y-%m", "%B-%Y")
 _DAY_FORMATS: dict[DateOrder, tuple[str, ...]] = {
     "day-first": (*_PLAIN_DAYS, "%d-%m-%Y", "%d-%m-%y"),
@@ -56,14 +58,21 @@ def level(text: str | None) -> str | None:
     return re.sub(r"^(-?\d+)\.0$", r"\1", text)  # a column of codes is saved as floats once one is missing
 
 
-def kind_of(column: pl.Series) -> Kind | None:
-    """What most cells of a column hold, or None if all are missing."""
+def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
+    """What most cells of each column hold. A column whose cells are all missing is left out."""
+    numbers = cells.select(pl.col(pl.String).cast(pl.Float64, strict=False))  # all at once: columns may be many
+    finite = dict(zip(numbers.columns, np.isfinite(numbers.to_numpy()).sum(axis=0), strict=True))
+    kinds = {
+        column.name: "number" if 2 * finite.get(column.name, 0) > len(column) - column.null_count() else _kind(column)
+        for column in cells
+    }
+    return {name: kind for name, kind in kinds.items() if kind}
+
+
+def _kind(column: pl.Series) -> Kind | None:
     if column.dtype.is_numeric():
-        return "number" if column.cast(pl.Float64).is_not_nan().any() else None
-    text = as_text(column).drop_nulls()
-    if 2 * text.cast(pl.Float64, strict=False).is_finite().sum() > len(text):
-        return "number"
-    text = _present(text).drop_nulls().head(_SAMPLE_CELLS)
+        return None if np.isnan(column.cast(pl.Float64).to_numpy()).all() else "number"
+    text = _present(as_text(column)).drop_nulls().head(_SAMPLE_CELLS)
     if text.is_empty():
         return None
     if 2 * text.str.contains("|".join([*_NUMBER.values(), _AMOUNT])).sum() > len(text):
@@ -139,7 +148,9 @@ class CellReader:
         return "point"
 
     def _date(self, block: Block, name: str) -> pl.Series:
-        raw = as_text(block.cells.get_column(name))
+        if (days := _iso_days(raw := block.cells.get_column(name))) is not None:
+            return days
+        raw = as_text(raw)
         text = _present(raw)
         order = self.reading.dates or self._dates.get((block.part, name))
         if order:
@@ -189,6 +200,18 @@ def _number(text: pl.Series, decimal: Decimal) -> pl.Series:
     plain = cell.str.replace_all(f"[{group}{_SPACES}]", "").str.replace(mark, ".", literal=True)
     number = pl.when(cell.str.contains(_NUMBER[decimal])).then(plain.cast(pl.Float64, strict=False))
     return text.to_frame().select(number).to_series()
+
+
+def _iso_days(column: pl.Series) -> pl.Series | None:
+    """The quick way to `_days`, for typed dates and for the forms that programs write; otherwise None."""
+    if column.dtype == pl.String:
+        first = column.drop_nulls().head(1)
+        forms = (form for form in _ISO_FORMATS if first.str.to_datetime(form, strict=False).count())
+        times = (column.str.to_datetime(form, strict=False) for form in forms)
+        column = next((time for time in times if time.count() == column.count()), column)
+    if column.dtype not in (pl.Date, pl.Datetime) or (column.dt.year() < 1000).any():
+        return None
+    return column.dt.epoch("us") / 86400e6
 
 
 def _days(text: pl.Series, order: DateOrder) -> pl.Series:

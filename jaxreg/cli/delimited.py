@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -19,7 +20,7 @@ from jaxreg.cli.options import Reading
 BLOCK_BYTES = 8 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD_BYTES = 1 << 20
-_HEAD_LINES = 100
+_HEAD_LINES, _FEWEST_HEAD_LINES = 100, 10
 _MAX_CELL_LINES = 1000
 
 
@@ -31,8 +32,10 @@ class DelimitedFile:
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path = path
         self.encoding = reading.encoding or self._guess_encoding()
-        with self._open() as (text, _):
-            head = "".join(islice(text, _HEAD_LINES)).removeprefix("\ufeff")
+        with self._open(self.encoding) as (text, _):
+            lines = text.readlines(_HEAD_BYTES)
+            lines += islice(text, max(_FEWEST_HEAD_LINES - len(lines), 0))
+            head = "".join(lines[:_HEAD_LINES]).removeprefix("\ufeff")
             self.separator, names, self.header_line = find_layout(head, reading.separator)
             # Decoding and encoding again would take a quarter of the time of reading.
             line_ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
@@ -47,7 +50,7 @@ class DelimitedFile:
         """
         size = self.path.stat().st_size
         block_bytes = BLOCK_BYTES * (1 + len(self._schema) // 2000)  # work per column needs enough rows
-        with self._open() as (text, file):
+        with self._open(self.encoding) as (text, file):
             stream: Any = text.buffer if self._is_plain else text
             lines_before = len(list(islice(stream, self.header_line)))
             while block := _whole_rows(stream, block_bytes):
@@ -64,27 +67,25 @@ class DelimitedFile:
                     lines_before += cells.height
                 yield cells, lines, file.tell() / size
 
-    def _unzipped(self, file: IO[bytes]) -> Any:
-        return gzip.GzipFile(fileobj=file) if self.path.suffix.lower() == ".gz" else file
-
     def _guess_encoding(self) -> str:
-        with self.path.open("rb") as file:
-            head = self._unzipped(file).read(_HEAD_BYTES)
+        with self._open("latin-1") as (text, _):
+            head = text.buffer.read(_HEAD_BYTES)
         head = head[: head.rfind(b"\n")] if len(head) == _HEAD_BYTES else head
         # Every encoding that can decode the text is a match; the strictest of them is the likeliest.
         matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=10)
         return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
+    def _open(self, encoding: str) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
         try:
             with self.path.open("rb") as file:
-                yield io.TextIOWrapper(self._unzipped(file), encoding=self.encoding), file
+                content: Any = gzip.GzipFile(fileobj=file) if self.path.suffix.lower() == ".gz" else file
+                yield io.TextIOWrapper(content, encoding=encoding), file
         except UnicodeError:
             raise ValueError(
-                f"{self.path} is not {self.encoding} text; name its encoding, as in --encoding cp1252"
+                f"{self.path} is not {encoding} text; name its encoding, as in --encoding cp1252"
             ) from None
-        except (ValueError, LookupError, EOFError) as error:
+        except (ValueError, LookupError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{self.path}: {error}") from None
 
     def _parse_regular(self, block: bytes, schema: Mapping[str, Any]) -> pl.DataFrame | None:

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 import jaxreg
 from jaxreg.cli.encoding import BATCH_CELLS, slices
 from jaxreg.cli.folds import FOLDS, Folds, plan_folds, shuffled
 from jaxreg.cli.training import Encoder, Rows, Training, is_wide, keeps_rows
+
+_THREADED_WIDTH = 500
 
 Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
 
@@ -137,19 +140,23 @@ def _summarise(blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds) -> l
         summaries[fold] = jaxreg.summarize(batches, feature_names=encode.names, start=summaries[fold])
 
     done = 0
-    for raw in blocks:
-        labels = folds.labels(raw, done)
-        for fold in np.flatnonzero(np.bincount(labels)).tolist():
-            waiting[fold].append(raw.take(np.flatnonzero(labels == fold), axis=1))
-            if sum(part.shape[1] for part in waiting[fold]) >= batch_rows:
+
+    # On narrow batches BLAS threads only wait for each other, while the parser needs the cores.
+    with threadpool_limits(1 if p < _THREADED_WIDTH else None, "blas"):
+        for raw in blocks:
+            labels = folds.labels(raw, done)
+            for fold in np.flatnonzero(np.bincount(labels)).tolist():
+                waiting[fold].append(raw.take(np.flatnonzero(labels == fold), axis=1))
+                if sum(part.shape[1] for part in waiting[fold]) >= batch_rows:
+                    flush(fold)
+            done += len(labels)
+        for fold in range(folds.count):
+            if waiting[fold]:
                 flush(fold)
-        done += len(labels)
-    for fold in range(folds.count):
-        if waiting[fold]:
-            flush(fold)
     return summaries
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the fit names a column that is too large
 def _sd(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     moved = values - values[0]  # makes the sd of a constant exactly zero
     return np.average((moved - np.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights) ** 0.5

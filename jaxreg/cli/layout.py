@@ -53,8 +53,10 @@ def _sniff_separator(head: str) -> str:
     candidates = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines) > 0]
     if not candidates:
         return " " if len(lines) > 1 and all(" " in line for line in lines) else ","
-    if len(candidates) == 1:
-        return candidates[0]
+    # Commas also occur within names and numbers, so they yield to another mark that every line has equally often.
+    steady = [mark for mark in candidates if mark != "," and len({line.count(mark) for line in lines}) == 1]
+    if len(steady or candidates) == 1:
+        return (steady or candidates)[0]
 
     import duckdb  # slow to load, and most files leave no doubt
 

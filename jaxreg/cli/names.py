@@ -38,6 +38,8 @@ class Header:
                 name = ROW_NAMES
             name = name or f"(column {position + 1})"
             alike = self._by_folded.setdefault(name.casefold(), [])
+            if name.startswith("^") and name.endswith("$"):
+                name += " "  # or polars would take it for a pattern
             if name in alike:
                 raise ValueError(f"{source} has two columns named {name!r}; rename one")
             alike.append(name)

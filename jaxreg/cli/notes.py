@@ -29,7 +29,7 @@ def data_notes(training: Training) -> list[str]:
             for each in encoding.categories
         )
         notes.append(f"Made indicators of {columns}.")
-    if dates := _dates(training):
+    if dates := [column.name for column in encoding.numbers if isinstance(column, Date)]:
         notes.append(f"Turned dates into days since 1970: {listed(dates)}.")
     if training.census.missing:
         columns = listed(f"{name} ({counted(count, 'row')})" for name, count in training.census.missing.items())
@@ -62,7 +62,7 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
         )
     elif held_out >= baseline:
         notes.append("On held-out rows the model does no better than the mean.")
-    if (dates := _dates(training)) and not (training.roles.order_by or training.roles.group):
+    if (dates := training.roles.dates) and not (training.roles.order_by or training.roles.group):
         notes.append(
             f"The rows were shuffled for validation, though the table has dates. If the model is to predict "
             f"later rows, the held-out error flatters it: pass --order-by {shlex.quote(dates[0])}."
@@ -70,7 +70,3 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
     if identifiers := [x.name for x in training.encoding.numbers if re.search(r"(?i)(^|[ _.])id$", x.name)]:
         notes.append(f"An identifier seems to be used as a number: {listed(identifiers)}. --drop leaves it out.")
     return notes + fitted.warnings
-
-
-def _dates(training: Training) -> list[str]:
-    return [column.name for column in training.encoding.numbers if isinstance(column, Date)]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from jaxreg.cli.cells import Kind, kind_of
+import polars as pl
+
+from jaxreg.cli.cells import Kind, kinds_in
 from jaxreg.cli.names import ROW_NAMES
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.tables import Table
@@ -18,6 +20,7 @@ class Roles:
     categorical: list[str]  # the features that the user called categories
     measured: dict[str, Kind]  # every column that is read as a number or a date
     left_out: dict[str, str]  # and why
+    dates: list[str]  # used or not
 
 
 def assign_roles(table: Table, options: DataOptions) -> Roles:
@@ -58,7 +61,17 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
             features[name] = "text"
         else:
             features[name] = measured[name] = kinds[name]
-    return Roles(target, weights, order_by, group, features, categorical, measured, left_out)
+    seen = {*special, *chosen}
+    kinds |= _glance(table, [name for name in header.names if name not in seen])
+    dates = [name for name, kind in kinds.items() if kind == "date"]
+    return Roles(target, weights, order_by, group, features, categorical, measured, left_out, dates)
+
+
+def _glance(table: Table, names: list[str]) -> dict[str, Kind]:
+    """The kinds of unused columns, from the first rows. Other files may lack them, and any type may be among them."""
+    if not names or not (block := next(Table(table.parts[:1], table.reading).blocks(names), None)):
+        return {}
+    return kinds_in(block.cells.select(pl.selectors.string() | pl.selectors.date() | pl.selectors.datetime()))
 
 
 def _kinds(table: Table, names: list[str]) -> dict[str, Kind]:
@@ -67,7 +80,7 @@ def _kinds(table: Table, names: list[str]) -> dict[str, Kind]:
     has_rows = False
     for block in table.blocks(names):
         has_rows = True
-        kinds |= {column.name: kind for column in block.cells if column.name not in kinds and (kind := kind_of(column))}
+        kinds |= kinds_in(pl.DataFrame([column for column in block.cells if column.name not in kinds]))
         if len(kinds) == len(names):
             break
     if not has_rows:

@@ -118,6 +118,7 @@ def test_shuffled_dates_get_a_notice(frame, tmp_path):
     dated = save(tmp_path / "dated.csv", **frame.with_columns(pl.col("t").cast(pl.Date)).to_dict())
     [warning] = fit(dated)["warnings"]
     assert "--order-by t" in warning
+    assert fit(dated, "--drop", "t")["warnings"] == [warning]
     assert fit(dated, "--order-by", "t")["warnings"] == []
 
 

@@ -139,6 +139,15 @@ def test_line_numbers_hold_across_blocks(read, monkeypatch):
         read("x,y\n" + "1,2\n" * 20 + "\n" + "1,2\n" * 20 + "oops,2\n")
 
 
+@pytest.mark.parametrize("cell", ["12abc", "1 2", '"1,5"', "1.2.3", "0x10", "1e", "inf"])
+def test_late_blocks_are_read_as_strictly_as_the_first(read, monkeypatch, cell):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 20)
+    rows = "x,y\n" + "1.5,2\n" * 100
+    assert read(rows + "NA,2\n")["x (missing)"][-1] == 1
+    with pytest.raises(ValueError, match="line 102, column 'x'"):
+        read(rows + cell + ",2\n")
+
+
 def test_column_that_starts_empty_is_still_used(read, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 3)
     assert read("x,y\n,1\n,2\n2,3\n4,4\n")["x"] == [3, 3, 2, 4]
@@ -194,6 +203,15 @@ def test_missing_values_get_the_weighted_mean_and_a_flag(read):
 def test_categorical_codes_and_true_false_have_one_spelling(read):
     table = "code,ok,y\n20,TRUE,1\n20.0,true,2\n60,False,3\n"
     assert read(table, categorical=("code",)) == {"code=60": [0, 0, 1], "ok=true": [1, 1, 0], "y": [1, 2, 3]}
+
+
+def test_commas_in_names_and_numbers_are_not_the_separator(read):
+    assert read("a, m;b, m;y\n1,5;2,5;3\n2,5;1,1;4\n") == {"a, m": [1.5, 2.5], "b, m": [2.5, 1.1], "y": [3, 4]}
+
+
+def test_names_are_not_patterns(read):
+    columns = read("^a.*$,*,y\n?,a,1\n2,b,2\n4,a,3\n")
+    assert list(columns.values()) == [[3, 2, 4], [1, 0, 0], [0, 1, 0], [1, 2, 3]]
 
 
 def test_too_many_features_are_refused_before_they_are_built(read):
