@@ -1,6 +1,9 @@
 """`train` inside other JAX programs."""
 
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -133,3 +136,7 @@ def test_it_lowers_for_accelerators_with_no_callback_and_exact_products(options)
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products and all("HIGHEST, HIGHEST" in product for product in products)
     assert not re.search(r"custom_call @\S*callback|xf64>", text)
+
+
+def test_rows_sharded_on_an_explicit_mesh():
+    subprocess.run([sys.executable, Path(__file__).parent / "programs" / "sharded_training.py"], check=True)

@@ -4,6 +4,8 @@ from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, frozen, in_jax, namespace
@@ -24,9 +26,8 @@ class Curvature(NamedTuple):
         """z (k, p) without its part along the flat directions, which changes no prediction on these rows."""
         assert self.family is not None
         family, spectrum, sample = copy(self.family), self.family.spectrum, self.family.sample
-        if family.columns and sample.rows:
-            coef, share = z / sample.scale, family.columns.share
-            fitted = (sample.rows.X @ coef.T - sample.moments.x_mean @ coef.T).T
+        if family.columns:
+            share, fitted = family.columns.share, _fitted(family.columns, z)
             if spectrum.directions is None and spectrum.images is not None:
                 family.spectrum = spectrum._replace(
                     coordinates=fitted * share**0.5 @ spectrum.images.T * spectrum.values**0.5
@@ -72,6 +73,14 @@ def curvature_of(sample: Sample, l2_lam: Array, has_l1: Array) -> Curvature:
     ):
         family = RidgeFamily(sample, l2_lam)
     return Curvature(least, most, flat, rank, family)
+
+
+def _fitted(columns: Columns, z: Array) -> Array:
+    """(k, n): z times the scaled columns."""
+    if not in_jax(z):
+        return columns.combine(z, np.arange(z.shape[1]))
+    combine = jax.linear_transpose(columns.operator.correlate, jnp.asarray(columns.share, z.dtype))
+    return jax.vmap(combine)(z)[0]
 
 
 def _largest_eigenvalue(columns: Columns) -> Array:

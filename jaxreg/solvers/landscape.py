@@ -51,9 +51,16 @@ class Examples(NamedTuple):
     def predict(self, point: Params) -> Array:
         return self.Z @ point.coef.T + (point.intercept + self.centre)[None]
 
+    def mean(self, values: Array) -> Array:
+        """(k,) the weighted mean of (n, k). Not a matrix product, which explicit sharding refuses over rows."""
+        return (self.share[:, None] * values).sum(axis=0)
+
     def batch(self, index: Array) -> "Examples":
         """These rows, weighted so that their loss is an unbiased estimate of that on all rows."""
-        return Examples(self.Z[index], self.y[index], self.share[index] * (len(self.y) / len(index)), self.centre)
+        mesh = jax.typeof(self.Z).sharding.mesh
+        everywhere = jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
+        Z, y, share = (rows.at[index].get(out_sharding=everywhere) for rows in self[:3])
+        return Examples(Z, y, share * (len(self.y) / len(index)), self.centre)
 
 
 class Verdict(NamedTuple):
@@ -79,7 +86,7 @@ class Landscape:
         """(k,) the loss and the L2 penalty, in the user's units."""
         z, rows = point.coef, self.examples if batch is None and self.operator is None else batch
         if rows is not None:
-            loss = rows.share @ (self.loss or optax.l2_loss)(rows.predict(point), rows.y)
+            loss = rows.mean((self.loss or optax.l2_loss)(rows.predict(point), rows.y))
         else:
             assert self.operator is not None
             explained = (z * (2 * self.target - jax.vmap(self.operator.times)(z))).sum(1)
@@ -112,7 +119,7 @@ class Landscape:
         size = self.spread + jnp.abs(z) @ (1 + jnp.abs(frame.lean)) + jnp.abs(frame.offset)
         if self.loss is not None and (rows := self.examples) is not None:
             # The mean curvature stands for that in every direction, which turns the bound into an estimate.
-            stiffness = jnp.clip(rows.share @ derivatives(self.loss, rows.predict(point), rows.y)[1], 0, 1)
+            stiffness = jnp.clip(rows.mean(derivatives(self.loss, rows.predict(point), rows.y)[1]), 0, 1)
             size += jnp.abs(rows.centre)
         rounding = 4 * eps * size
 

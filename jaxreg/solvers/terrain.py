@@ -1,8 +1,9 @@
 """Lay out one sample for descent: its `Landscape`, and the `Pace` at which that is safe to cross."""
 
+import jax
 import jax.numpy as jnp
 
-from jaxreg.arrays import Array, compiled, frozen, in_jax, namespace
+from jaxreg.arrays import Array, compiled, frozen, in_jax, is_traced, namespace
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.curvature import Curvature
@@ -68,17 +69,26 @@ def _examples(sample: Sample, centred: bool) -> Examples:
     assert sample.rows is not None
     columns, y_mean = Columns(sample), sample.moments.y_mean
     y, centre = (columns.y, 0 * y_mean) if centred else (sample.rows.y, y_mean)
-    return Examples(columns.take(), y, columns.share, centre)
+    return jax.tree.map(_off_explicit_mesh, Examples(columns.take(), y, columns.share, centre))
+
+
+def _off_explicit_mesh(array: Array) -> Array:
+    """The same shards with automatic axes: in an eager call, the loop's other arrays are on no mesh."""
+    if not in_jax(array) or is_traced(array) or not jax.typeof(array).sharding.mesh.explicit_axes:
+        return array
+    mesh, spec = array.sharding.mesh, array.sharding.spec
+    automatic = mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(mesh.axis_names))
+    return jax.device_put(array, jax.NamedSharding(automatic, spec))
 
 
 @compiled("loss")
 def _probe(rows: Examples, spread: Array, loss: Loss) -> tuple[Array, Array, Array]:
     """For each target: the loss's largest curvature, its typical one, and what stands for the variance of y."""
-    slope, at_mean = derivatives(loss, jnp.broadcast_to(rows.centre, rows.y.shape), rows.y)
-    steepness = jnp.sqrt(rows.share @ slope**2)
+    slope, at_mean = derivatives(loss, jnp.zeros_like(rows.y) + rows.centre[None], rows.y)
+    steepness = jnp.sqrt(rows.mean(slope**2))
     # A loss made of straight lines shows no curvature; how much its slope turns over the spread of y stands in.
-    typical = jnp.fmax(steepness / spread, rows.share @ at_mean)
+    typical = jnp.fmax(steepness / spread, rows.mean(at_mean))
     typical = jnp.where(typical > 0, typical, 1)
-    bends = jnp.concatenate([at_mean, *(derivatives(loss, at, rows.y)[1] for at in (rows.y, 0 * rows.y))])
-    stiffest = jnp.where(jnp.isfinite(bends), bends, 0).max(axis=0)
+    bends = jnp.stack([at_mean, *(derivatives(loss, at, rows.y)[1] for at in (rows.y, 0 * rows.y))])
+    stiffest = jnp.where(jnp.isfinite(bends), bends, 0).max(axis=(0, 1))
     return jnp.maximum(stiffest, typical), typical, steepness * spread
