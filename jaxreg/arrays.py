@@ -1,8 +1,9 @@
 """What lets one piece of code serve both concrete NumPy arrays and JAX tracers."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -15,23 +16,33 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+_PLAIN = frozenset({np.ndarray, np.float64, np.float32, np.int32, np.int64, np.bool_, float, int, bool, type(None)})
+
+
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return not _plain(trees) and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def in_jax(*trees: Any) -> bool:
     """Whether any leaf is a JAX array. Under a bare `grad`, what is `frozen` is one without being traced."""
-    return namespace(*jax.tree.leaves(trees)) is jnp
+    return not _plain(trees) and namespace(*jax.tree.leaves(trees)) is jnp
 
 
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
-    return jnp if any(type(a) is not np.ndarray and isinstance(a, jax.Array) for a in arrays) else np
+    return np if _plain(arrays) or not any(isinstance(array, jax.Array) for array in arrays) else jnp
 
 
 def frozen(tree: T) -> T:
     """Stop derivatives, and leave concrete arrays concrete."""
+    if type(tree) in _PLAIN or _plain(jax.tree.leaves(tree)):
+        return tree
     return jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree)
+
+
+def _plain(values: Iterable[Any]) -> bool:
+    """A small fit asks this hundreds of times, and `isinstance` with JAX's classes is slow."""
+    return _PLAIN.issuperset(map(type, values))
 
 
 def stack(trees: Sequence[T]) -> T:
@@ -40,7 +51,8 @@ def stack(trees: Sequence[T]) -> T:
 
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf; `index` may be traced."""
-    return jax.tree.map(lambda leaf: namespace(leaf, index).asarray(leaf)[index], tree)
+    traced = namespace(index) is jnp
+    return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], tree)
 
 
 def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
@@ -77,10 +89,17 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         # Overflow and NaN are found in the results and reported by name, so NumPy need not warn.
-        with jax.default_matmul_precision("highest"), np.errstate(all="ignore"):
+        with jax.default_matmul_precision("highest"), np.errstate(all="ignore"), _on_mesh_of(*args[:1]):
             return function(*args, **kwargs)
 
     return call
+
+
+def _on_mesh_of(X: Any = None) -> AbstractContextManager[Any]:
+    """With explicit sharding, arrays made along the way must be on the same mesh as a traced X."""
+    if isinstance(X, jax.core.Tracer) and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
+        return jax.sharding.use_abstract_mesh(mesh)
+    return nullcontext()
 
 
 @contextmanager
@@ -118,9 +137,11 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """A float64 buffer that JAX can read in place; any other is copied on each call."""
-    size = int(np.prod(shape))
-    buffer = np.zeros(size + 8)
-    start = -buffer.ctypes.data % 64 // 8
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    """A buffer that JAX can read in place; any other is copied on each call."""
+    size = math.prod(shape)
+    if size < 1024:
+        return np.zeros(shape, dtype)
+    buffer = np.zeros(size + 16, dtype)
+    start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + size].reshape(shape)

@@ -71,7 +71,7 @@ class _Solution:
         weights = None if sample_weight is None else xp.asarray(sample_weight, predicted.dtype)
         residual = y - predicted.reshape(*predicted.shape[:rows_axis], *y.shape)
         error = xp.average(residual**2, axis=-2, weights=weights)
-        moved = y - y[0]  # makes the variance of a constant exactly zero
+        moved = y - y.max(axis=0)  # makes the variance of a constant exactly zero
         variance = xp.average((moved - xp.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
         return (1 - xp.where(variance > 0, error / xp.where(variance > 0, variance, 1), xp.sign(error))).mean(-1)
 

@@ -42,8 +42,16 @@ def test_prostate_least_squares(shared_data, method):
     assert np.mean((fit.predict(X[~train]) - y[~train]) ** 2) == pytest.approx(float(printed["test_error"]), abs=5e-4)
 
 
-@pytest.mark.parametrize("closeness", [1, 1e-3, 1e-7])
-def test_small_problems_are_solved_to_the_last_digits(closeness):
+@pytest.mark.parametrize("seed", range(20))
+def test_small_problems_have_13_digits_in_every_term(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((40, 3)) + rng.choice([0, 0, 30])
+    y = X @ 10.0 ** rng.uniform(-seed / 4, 0, 3) + 10.0 ** -rng.uniform(0, 6) * rng.standard_normal(40)
+    assert_allclose(np.hstack(jaxreg.ols(X, y).params[::-1]), exact_solution(X, y, np.ones(40)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("closeness", [1e-2, 1e-3, 1e-7])
+def test_small_ill_conditioned_problems_are_solved_to_the_last_digits(closeness):
     X, y = gaussian(60, 4)
     X[:, 1] = X[:, 0] + closeness * X[:, 1]
     weights = 2.0 ** (np.arange(60) % 3)

@@ -134,7 +134,8 @@ def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
     total = namespace(test.weights).maximum(test.weights.sum(), np.finfo(z.dtype).tiny)
     if not test.on_host:
         block = next(test.blocks(moments.origin))
-        return lax.map(lambda at: test.weights @ (block.y - block.X @ at[0].T - at[1]) ** 2, (coef, level)) / total
+        share = test.weights[:, None] / total
+        return lax.map(lambda at: (share * (block.y - block.X @ at[0].T - at[1]) ** 2).sum(0), (coef, level))
     flat, error = np.ascontiguousarray(coef.reshape(-1, p).T), 0
     held_out = np.flatnonzero(test.weights)
     for index in np.array_split(

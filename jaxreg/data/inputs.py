@@ -80,6 +80,9 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
     if weights is not None:
         valid = _check_weights(weights)
     rows = Rows(X, cast(y).reshape(n, -1), weights)
+    if isinstance(X, jax.Array) and X.shape[1] > n and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
+        # Wide data is solved through products of its rows with each other, so every device needs them all.
+        rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
     return Table(rows, names, y.ndim == 1, resolution, like, shift, valid)
 
 

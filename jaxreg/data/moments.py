@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, namespace
-from jaxreg.data.rows import Rows
+from jaxreg.arrays import Array, fall_back, frozen, namespace
+from jaxreg.data.rows import Rows, column_sums, is_off_centre, mean_of
 from jaxreg.frames import is_sparse
 
 _LEAF_ROWS = 4096
@@ -69,28 +70,46 @@ class Moments:
 
 def measure(rows: Rows, diagonal: bool = False) -> Moments:
     """One pass over the rows, in their own array library. With `diagonal`, nothing is p×p."""
-    moments = _measure_about(rows, rows.origin(), diagonal)
-    # The origin comes from a sample of host rows, which odd weights or a periodic order can mislead.
-    if rows.on_host and (moments.offset**2 > 16 * moments.variance).any():
-        return _measure_about(rows, moments.origin + moments.offset, diagonal)
-    return moments
+    if rows.on_host:
+        moments = _measure_about(rows, rows.origin(), diagonal)
+        # The origin comes from a sample of the rows, which odd weights or a periodic order can mislead.
+        if (moments.offset**2 > 16 * moments.variance).any():
+            return _measure_about(rows, moments.origin + moments.offset, diagonal)
+        return moments
+    # XLA stores the centred X in full, which costs more than the products: do it only if it is needed.
+    X, y, weights = frozen((rows.X, rows.y, rows.weights))
+    x_origin, y_origin = mean_of(X, weights), mean_of(y, weights)
+    rows, zero = replace(rows, y=rows.y - y_origin), jnp.zeros(len(x_origin) + len(y_origin), x_origin.dtype)
+    moments = fall_back(
+        is_off_centre(X, weights, x_origin),
+        lambda: _measure_about(rows, zero.at[: len(x_origin)].set(x_origin), diagonal),
+        lambda: _measure_about(rows, None, diagonal),
+    )
+    return replace(moments, origin=moments.origin.at[len(x_origin) :].set(y_origin))
 
 
-def _measure_about(rows: Rows, origin: Array, diagonal: bool) -> Moments:
+def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:
     xp, (n, p) = namespace(rows.X), rows.X.shape
-    size = n if is_sparse(rows.X) else max(32, 2**17 // p) if diagonal else rows.block_size
-    add_up = _sums if rows.on_host else _sums_by_tree
+    size = max(32, 2**17 // p) if diagonal else rows.block_size
+    # With many columns BLAS blocks the product itself, so rows that need no copy go in one call.
+    if is_sparse(rows.X) or (not diagonal and p > 200 and rows.weights is None and rows.is_read_in_place(origin)):
+        size = n
+    add_up = _sums if xp is np else _sums_by_tree
     blocks = (add_up(block, diagonal) for block in rows.blocks(origin, size))
     sums = next(blocks)
     for block_sums in blocks:
         for total, part in zip(sums, block_sums, strict=True):
             total += part
-    count = xp.asarray(n if rows.weights is None else (rows.weights > 0).sum(), origin.dtype)
-    weight = count if rows.weights is None else rows.weights.sum()
-    divisor = xp.where(weight > 0, weight, 1)
-    x_offset, y_offset, xx, xy, yy = (total / divisor for total in sums)
+    count = weight = divisor = xp.asarray(n, rows.y.dtype)
+    if rows.weights is not None:
+        count, weight = (rows.weights > 0).sum(dtype=rows.y.dtype), rows.weights.sum()
+        divisor = xp.where(weight > 0, weight, 1)
+    x_offset, y_offset, xx, xy, yy = sums
+    x_offset, y_offset, xy, yy = x_offset / divisor, y_offset / divisor, xy / divisor, yy / divisor
+    xx /= divisor
     xx -= x_offset**2 if diagonal else x_offset[:, None] * x_offset
     offset = xp.concatenate([x_offset, y_offset])
+    origin = xp.zeros_like(offset) if origin is None else origin
     return Moments(count, weight, origin, offset, xx, xy - x_offset[:, None] * y_offset, yy - y_offset**2)
 
 
@@ -106,21 +125,24 @@ def _sums_by_tree(rows: Rows, diagonal: bool) -> tuple[Array, ...]:
 
 
 def _sums(block: Rows, diagonal: bool) -> tuple[Array, ...]:
-    X, y, xp = block.X, block.y, namespace(block.X)
-    weights = xp.ones(len(y), y.dtype) if block.weights is None else block.weights
-    weighted_y = y if block.weights is None else y * weights[:, None]
+    X, y, weights, xp = block.X, block.y, block.weights, namespace(block.X)
     if is_sparse(X):
-        xx = weights @ X.multiply(X) if diagonal else (X.T @ X.multiply(weights[:, None]).tocsr()).toarray()
+        weighted = X if weights is None else X.multiply(weights[:, None]).tocsr()
+        xx = column_sums(weighted.multiply(X), None) if diagonal else (X.T @ weighted).toarray()
     elif diagonal:
-        xx = xp.einsum("ij,ij->j", X, X) if block.weights is None else weights @ X**2
-    elif block.weights is None:
+        xx = np.einsum("ij,ij->j", X, X) if weights is None and xp is np else column_sums(X * X, weights)
+    elif weights is None:
         xx = X.T @ X
     elif xp is np:
         root = X * np.sqrt(weights)[:, None]
         xx = root.T @ root  # BLAS halves the work for a matrix times itself
     else:
         xx = (X.T * weights) @ X  # no √w here: its derivative is NaN at a zero weight
-    return weights @ X, weights @ y, xx, (weighted_y.T @ X).T, xp.einsum("ij,ij->j", weighted_y, y)
+    weighted_y = y if weights is None else y * weights[:, None]
+    if y.shape[1] == 1:
+        xy, yy = (column_sums(each, weighted_y[:, 0]) for each in (X, y))
+        return column_sums(X, weights), weighted_y.sum(0), xx, xy[:, None], yy
+    return column_sums(X, weights), column_sums(y, weights), xx, (weighted_y.T @ X).T, column_sums(y * y, weights)
 
 
 def spread_of(parts: Moments, include: Array | float = 1) -> tuple[Array, Array, Array, Array]:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, namespace
+from jaxreg.arrays import Array, namespace
 from jaxreg.frames import is_sparse
 
 _BLOCK_ELEMENTS = 2**17
@@ -29,13 +29,17 @@ class Rows:
 
     @property
     def on_host(self) -> bool:
-        return not isinstance(self.X, jax.Array)
+        return namespace(self.X) is np
 
     @property
     def block_size(self) -> int:
         """Rows in a block: about 1 MB, but enough that a p×p update is worth making."""
         p, k = self.X.shape[1], self.y.shape[1]
         return max(_BLOCK_ELEMENTS // (p + k), 4 * p)
+
+    def is_read_in_place(self, origin: Array | None) -> bool:
+        """Whether `blocks(origin)` gives views of a host X, not copies."""
+        return self.on_host and self.X.dtype == np.float64 and (origin is None or not origin[: self.X.shape[1]].any())
 
     def take(self, index: Any) -> "Rows":
         return jax.tree.map(lambda array: _take_rows(array, index), self)
@@ -59,28 +63,20 @@ class Rows:
             )
 
     def origin(self) -> Array:
-        """A point (p + k,) near the mean of [X, y], and exactly on each constant column.
+        """A point (p + k,) near the mean of host [X, y], about which products lose nothing to cancellation.
 
-        Products about it lose nothing to cancellation. It is zero for host columns that are
-        about centred already, which spares the subtraction.
+        It is zero for the columns of a large X that is about centred already, which spares the subtraction.
         """
         if is_sparse(self.X):
             return self._sparse_origin()
-        rows = frozen(self)
-        xp = namespace(rows.X)
-        part = slice(None, None, max(1, len(rows.X) // _ORIGIN_ROWS)) if self.on_host else slice(None)
-        # A row that counts, so that a column which is constant over those rows comes out exact.
-        anchor = 0 if rows.weights is None else xp.argmax(rows.weights)
-        first = xp.concatenate([rows.X[anchor], rows.y[anchor]], dtype=rows.y.dtype)
-        moved = xp.concatenate([rows.X[part], rows.y[part]], axis=1, dtype=rows.y.dtype) - first
-        weights = xp.ones(len(moved), moved.dtype) if rows.weights is None else rows.weights[part]
-        share = weights / xp.maximum(weights.sum(), np.finfo(moved.dtype).tiny)
-        step = share @ moved
-        origin = first + step
-        if self.on_host and len(rows.X) * len(first) > _BLOCK_ELEMENTS:
-            p = rows.X.shape[1]
-            if (origin**2 <= 4 * (share @ moved**2 - step**2))[:p].all():
-                origin[:p] = 0
+        n, p = self.X.shape
+        index: Any = slice(None, None, 1 + n // _ORIGIN_ROWS)
+        if self.weights is not None and len(counted := np.flatnonzero(self.weights)):
+            index = counted[:: 1 + len(counted) // _ORIGIN_ROWS]
+        both = np.concatenate([self.X[index], self.y[index]], axis=1, dtype=float)
+        origin = mean_of(both, None)
+        if n * p > _BLOCK_ELEMENTS and not is_off_centre(both[:, :p], None, origin[:p]):
+            origin[:p] = 0
         return origin
 
     def _sparse_origin(self) -> Array:
@@ -92,6 +88,28 @@ class Rows:
         origin = np.zeros(p + self.y.shape[1])
         origin[np.r_[full, p : len(origin)]] = Rows(self.X[:, full].toarray(), self.y, self.weights).origin()
         return origin
+
+
+def column_sums(matrix: Array, weights: Array | None) -> Array:
+    """weights (n,) @ matrix (n, m), in the form that each library runs fastest."""
+    if namespace(matrix, weights) is np:
+        return (np.ones(matrix.shape[0]) if weights is None else weights) @ matrix
+    return (matrix if weights is None else weights[:, None] * matrix).sum(0)
+
+
+def mean_of(matrix: Array, weights: Array | None) -> Array:
+    """Each column's mean, taken about a row that counts, so that it is exact for a constant column."""
+    anchor = matrix[0] if weights is None else matrix[weights.argmax()]
+    return anchor + column_sums(matrix - anchor, weights) / _total(matrix, weights)
+
+
+def is_off_centre(matrix: Array, weights: Array | None, mean: Array) -> Array:
+    """Whether any column's mean is more than two sd from zero."""
+    return (5 * mean**2 > 4 * column_sums(matrix * matrix, weights) / _total(matrix, weights)).any()
+
+
+def _total(matrix: Array, weights: Array | None) -> Array:
+    return len(matrix) if weights is None else namespace(weights).maximum(weights.sum(), np.finfo(matrix.dtype).tiny)
 
 
 def _take_rows(array: Array, index: Any) -> Array:

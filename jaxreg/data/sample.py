@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, in_jax, is_traced, namespace
+from jaxreg.arrays import Array, aligned_zeros, frozen, in_jax, is_traced, namespace
 from jaxreg.data.factor import Factor, extend
 from jaxreg.data.inputs import check_moments, require_square_fits
 from jaxreg.data.moments import Moments
@@ -111,7 +111,8 @@ class Sample:
     def gram(self) -> Array:
         """(p, p) with a unit diagonal, but for constant columns."""
         inverse = 1 / self.scale
-        gram = self.moments.xx * inverse
+        xx = self.moments.xx
+        gram = xx * inverse if in_jax(xx) else np.multiply(xx, inverse, out=aligned_zeros(xx.shape, xx.dtype))
         gram *= inverse[:, None]
         return gram
 

@@ -66,8 +66,7 @@ class Columns:
         if in_jax(values, self.scale):
             return jax.vmap(self.operator.correlate)(values)
         rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
-        in_place = rows.X.dtype == np.float64 and not self._origin.any()
-        size = len(self.share) if in_place else rows.block_size
+        size = len(self.share) if rows.is_read_in_place(self._origin) else rows.block_size
         blocks = enumerate(rows.blocks(self._origin, size))
         products = (values[:, i * size : (i + 1) * size] @ block.X for i, block in blocks)
         total = next(products)

@@ -17,7 +17,8 @@ from jaxreg.solvers.spectrum import RidgeFamily, dual_system
 
 MAX_ERROR = 1e-2  # a closed form whose estimated relative error is above this has not converged
 _REFINABLE = 1e10  # up to this amplification, refinement takes the normal equations to QR's accuracy
-_SMALL = 20_000  # numbers in X and y up to which least squares is always refined exactly
+_SMALL = 20_000  # numbers in X and y up to which least squares is refined for the sake of its smallest terms
+_TERM_ERROR = 1e-13
 
 
 class Outcome(NamedTuple):
@@ -55,12 +56,22 @@ def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
         lams, unique = jnp.asarray(lam)[None], ~dependent.any()
         z = implicit.differentiable(sample, z[None], lams, 0, unique=unique, triangle=solved.triangle)[0]
     elif rows and solved.rank == sample.varies.sum() and error < MAX_ERROR:
-        exact = lam == 0 and (poor or len(rows.y) * (len(l2) + len(z)) <= _SMALL)
+        small = len(rows.y) * (len(l2) + len(z)) <= _SMALL
+        exact = lam == 0 and (poor or (small and not _every_term_is_accurate(sample, z, error)))
         if exact or (not poor and error > eps * WELL_CONDITIONED):
             params = refine(sample, z, solved.triangle, l2, error, exact)
             qr_error = error if poor else (eps * error) ** 0.5
             return Outcome(params, eps + qr_error**2 * 2**11 if exact else qr_error, solved.rank, dependent)
     return Outcome(sample.unscale(z), error, solved.rank, dependent)
+
+
+def _every_term_is_accurate(sample: Sample, z: Array, error: Array) -> bool:
+    """Whether the error, which is relative to the largest coefficient, spares the others and the intercept."""
+    blur = error / _TERM_ERROR * abs(z).max(axis=1)
+    if (abs(z[:, sample.varies]) < blur[:, None]).any():
+        return False
+    means, y_mean = sample.moments.x_mean / sample.scale, sample.moments.y_mean
+    return bool((abs(y_mean - z @ means) >= blur * (means @ means) ** 0.5).all())
 
 
 def _by_cholesky(sample: Sample, l2: Array, most_amplification: float) -> tuple[Solved, Array]:

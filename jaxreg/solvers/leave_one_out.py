@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, is_traced, namespace
+from jaxreg.arrays import Array, frozen, in_jax, is_traced, namespace
 from jaxreg.solvers.spectrum import RidgeFamily
 
 _BLOCK_ELEMENTS = 2**17
@@ -20,17 +20,26 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
     coordinates = (spectrum.coordinates / spectrum.values**0.5).T
     if is_traced(sample.rows.y):  # y enters linearly, so this carries its derivative
         blocks = iter(kept := list(blocks))
-        coordinates = kept[0][1].T @ kept[0][2]
+        coordinates = _over_rows(kept[0][1], kept[0][2])
     first = second = 0
     for share, images, y in blocks:
         squares = _held_out_residuals(family, lams, frozen(share), images, y, coordinates) ** 2
         squares = squares if per_target else squares[..., 0] if k == 1 else squares.mean(-1)
-        xp = namespace(squares)
         first = first + squares.sum(0)
-        second = second + xp.tensordot(1 / xp.where(share > 0, frozen(share), 1), squares**2, 1)
+        second = second + _over_rows(1 / namespace(share).where(share > 0, frozen(share), 1), squares**2)
     if is_traced(sample.rows.X, sample.rows.weights):
         first = first + _without_derivative(sample.rows.X, sample.rows.weights)
     return first, second
+
+
+def _over_rows(left: Array, right: Array) -> Array:
+    """Σᵢ leftᵢ ⊗ rightᵢ. Rows that are sharded explicitly must be told where their sum goes."""
+    if not in_jax(left, right):
+        return np.tensordot(left, right, (0, 0))
+    mesh = jax.typeof(right).sharding.mesh
+    return jnp.tensordot(
+        left, right, (0, 0), out_sharding=jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
+    )
 
 
 def _held_out_residuals(
@@ -50,7 +59,7 @@ def _held_out_residuals(
 
     # The loss is a mean, so against the other rows the penalty is lighter by this row's share.
     uniform = sample.rows is not None and sample.rows.weights is None
-    lighter = (1 - share[:1] if uniform else 1 - share)[:, None] * xp.maximum(lams, eps**3)
+    lighter = (1 - (share.max(keepdims=True) if uniform else share))[:, None] * xp.maximum(lams, eps**3)
     inverse = 1 / (spectrum.values + lighter[..., None] * spectrum.shrinks)  # (1 or m, L, r)
     shrunk = inverse * spectrum.shrinks
     if uniform:

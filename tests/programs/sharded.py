@@ -20,7 +20,7 @@ w = some_weights(N) * (np.arange(N) >= 997)  # the first device holds no weight 
 sharded = jax.device_put((X, y, w), jax.NamedSharding(mesh, jax.P("rows")))
 FITS = [
     lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params,
-    lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).predict(np.eye(6)),
+    lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).params,
     lambda X, y, w: jaxreg.cross_validate(X, y, 3, 0.0, 3, sample_weight=w).mean_error[:3],
 ]
 
