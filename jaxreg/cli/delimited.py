@@ -69,7 +69,7 @@ class DelimitedFile:
 
     def _guess_encoding(self) -> str:
         with self._open("latin-1") as (text, _):
-            head = text.buffer.read(_HEAD_BYTES)
+            head = bytes(text.buffer.read(_HEAD_BYTES))
         head = head[: head.rfind(b"\n")] if len(head) == _HEAD_BYTES else head
         # Every encoding that can decode the text is a match; the strictest of them is the likeliest.
         matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=10)
