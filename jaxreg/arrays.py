@@ -115,7 +115,7 @@ def eagerly(on_host: bool = True) -> Iterator[None]:
 
 @functools.cache
 def _has_second_backend() -> bool:
-    allowed = jax.config.jax_platforms
+    allowed = jax.config.values["jax_platforms"]
     return jax.default_backend() != "cpu" and (not allowed or "cpu" in allowed)
 
 

@@ -50,7 +50,7 @@ def as_numbers(value: Any, name: str) -> Array:
 
 def _to_array(value: Any, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
         return array.astype(float) if array.dtype.kind == "O" else array

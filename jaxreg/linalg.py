@@ -67,6 +67,15 @@ def solve_positive(matrix: Array, rhs: Array) -> tuple[Array, Array, Array]:
     return solved[:, _PROBES:], triangle, xp.fmin(amplification, np.inf)
 
 
+def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Array:
+    """Solve with gram + diag(l2) among the columns of `support` (p,), and with the identity elsewhere.
+
+    A few eps on the diagonal keep dependent columns, whose split is arbitrary, from failing the factorisation.
+    """
+    diagonal = jnp.where(support, l2 + 8 * jnp.finfo(rhs.dtype).eps * len(rhs) ** 0.5, 1)
+    return solve_factored(cholesky(gram * (support & support[:, None]) + jnp.diag(diagonal)), rhs[:, None])[:, 0]
+
+
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
     if namespace(matrix, diagonal) is jnp:
         return matrix + jnp.diag(diagonal)

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Test workers fill the cores already, and BLAS threads that wait for a busy core slow QR a hundredfold.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def shared_data():

@@ -150,9 +150,20 @@ def test_ridge_path(shape, free):
 @pytest.mark.parametrize("lam", [0.3, 0.02, 0.002])
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_one_fit_on_many_columns(lam, offset):
-    X, y = gaussian(1000, 400)
+    X, y = gaussian(2000, 400)
     fit = jaxreg.lasso(np.asfortranarray(X + offset), y, lam)
     assert_optimal(X, y, jaxreg.Params(fit.coef, y.mean() - X.mean(0) @ fit.coef), lam)
+
+
+@pytest.mark.parametrize("lam", [1e-4, 1e-7])
+def test_supports_too_ill_conditioned_for_descent(lam):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 200)
+    powers, y = x[:, None] ** np.arange(1, 11), np.sin(9 * x) + 0.1 * rng.standard_normal(200)
+    assert_optimal(powers, y, jaxreg.lasso(powers, y, lam), lam)
+    X, noise = rng.standard_normal((40, 150)), rng.standard_normal(40)
+    assert_optimal(X, noise, fit := jaxreg.lasso(X, noise, lam), lam)
+    assert np.count_nonzero(fit.coef) == 39
 
 
 def test_a_support_far_larger_than_the_rows():

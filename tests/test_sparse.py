@@ -43,7 +43,7 @@ def test_ridge_with_unpenalised_columns(shape):
     assert_allclose(fit.coef, reference_ridge(X, y, 0.1, penalty_factor=factor)[0], atol=1e-9)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [SHAPES[0], (40, 600)])
 @pytest.mark.parametrize("method", ["auto", "fista"])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_path(shape, method, fit_intercept):

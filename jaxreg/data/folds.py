@@ -14,7 +14,7 @@ from jaxreg.arrays import Array, fall_back, frozen, in_jax, is_traced, namespace
 from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of, row_axes
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, column_sums
 from jaxreg.data.sample import Sample
 from jaxreg.data.splits import Splits
 from jaxreg.data.summary import Summary, stack_summaries
@@ -136,15 +136,15 @@ def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
         block = next(test.blocks(moments.origin))
         share = test.weights[:, None] / total
         return lax.map(lambda at: (share * (block.y - block.X @ at[0].T - at[1]) ** 2).sum(0), (coef, level))
-    flat, error = np.ascontiguousarray(coef.reshape(-1, p).T), 0
+    flat, error = np.ascontiguousarray(coef.reshape(-1, p).T), np.zeros(level.size)
     held_out = np.flatnonzero(test.weights)
     for index in np.array_split(
         held_out, 1 + len(held_out) * max(level.size, 1 if is_sparse(test.X) else p) // _BLOCK_ELEMENTS
     ):
         for block in test.take(index).blocks(moments.origin):
             residual = block.y[:, None] - (block.X @ flat).reshape(-1, *level.shape) - level
-            error = error + np.tensordot(block.weights, residual**2, 1)
-    return error / total + 0 * level
+            error = error + column_sums(residual.reshape(len(residual), -1) ** 2, block.weights)
+    return error.reshape(level.shape) / total
 
 
 def _weighted(rows: Rows | None, splits: Splits, copies: Array) -> Rows:

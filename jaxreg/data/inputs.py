@@ -55,10 +55,8 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
 
     like = X if isinstance(X, jax.Array) else None
     dtype = np.dtype(float) if like is None else jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
-    resolution, shift = (
-        float(np.finfo(dtype if like is not None and X.dtype.kind == "f" else float).eps),
-        None,
-    )
+    stored: Any = dtype if like is not None and jnp.issubdtype(X.dtype, jnp.floating) else float
+    resolution, shift = float(np.finfo(stored).eps), None
     if not is_traced(X, y, weights) and (like is None or _best_on_host(X)):
         X, dtype = _canonical_sparse(X) if is_sparse(X) else np.asarray(X), np.dtype(float)
     elif like is not None:

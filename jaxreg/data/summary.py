@@ -121,7 +121,7 @@ def summarize(
 def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Summary | None:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise ValueError("each batch must be (X, y) or (X, y, weights); for a single one, pass [(X, y)]")
-    X, y, weights = (*batch, None)[:3]
+    X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else None
     if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):
         return total
     table = read_table(X, y, weights, names)

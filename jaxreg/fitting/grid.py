@@ -17,7 +17,7 @@ from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.conjugate import ridge_grid
 from jaxreg.solvers.continuation import Schedule, Trail, follow
 from jaxreg.solvers.direct import MAX_ERROR
-from jaxreg.solvers.operators import Gram
+from jaxreg.solvers.operators import Operator
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.solvers.working_set import follow_by_working_set
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
@@ -27,6 +27,7 @@ DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
 APPROACH_TOL = 1e-3
 MAX_GRID = 100_000
+_FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
 _RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
 
 
@@ -109,7 +110,9 @@ def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions
 
 
 def ridge_by_iteration(sample: Sample, lams: Array, traced: bool) -> Solutions:
-    z, residual = ridge_grid(*frozen((operator_of(sample), sample.target * sample.varies, sample.l2_weights, lams)))
+    z, residual = ridge_grid(
+        *frozen((Columns(sample).operator, sample.target * sample.varies, sample.l2_weights, lams))
+    )
     xp, z = namespace(z), z * sample.varies
     status = (residual > np.finfo(residual.dtype).eps ** 0.75) * Status.NOT_CONVERGED.value
     z = implicit.differentiable(sample, z, lams, 0) if traced else z
@@ -144,23 +147,25 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) ->
     starts = 0 * targets if search.start is None else frozen(search.start) * sample.scale * sample.varies
     starts = namespace(starts).maximum(starts, 0) if search.positive else starts
     traced = in_jax(weights, targets, schedule, starts)
-    method = "cd" if search.method == "auto" and not traced else search.method
     columns = Columns(sample) if sample.by_columns else None
-    if traced:  # build it outside the loop over targets
-        _ = columns.operator if columns else sample.gram
+    operator: Operator | None = None  # None leaves it to a working set
+    if columns and len(columns.share) < len(sample.scale) <= _FEW_COLUMNS:
+        operator = frozen(columns.gram())
+    elif columns is None or traced:
+        operator = frozen(operator_of(sample))
 
     def for_target(index: Any) -> Trail | None:
         target, variance, start = take((targets, variances, starts), index)
         objective = Objective(target, variance, *weights, np.bool_(search.positive), None)
-        if columns and not traced:
-            trail = follow_by_working_set(columns, objective, schedule, start, method)
+        if columns and operator is None:
+            trail = follow_by_working_set(columns, objective, schedule, start, search.method)
             if trail or len(start) <= len(columns.share):
                 return trail
-        operator = columns.operator if columns else Gram(sample.gram)
-        return take(follow(frozen(operator), objective, schedule, start, method=method), slice(int(schedule.length)))
+        trail = follow(operator or operator_of(sample), objective, schedule, start, search.method)
+        return take(trail, slice(int(schedule.length)))
 
     trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), each(for_target, len(targets), traced))
-    if trails is None or (not traced and method == "cd"):  # coordinate descent never visits a constant column
+    if trails is None or (not traced and search.method != "fista"):  # only FISTA can move a constant column
         return trails
     return trails._replace(z=trails.z * sample.varies)
 

@@ -11,7 +11,8 @@ from jaxreg.frames import is_sparse
 from jaxreg.results import Fit
 from jaxreg.solvers.continuation import Schedule, Trail
 
-_MANY_COLUMNS = 300  # from here, the Gram matrix costs more than the few passes of a working set
+# From this many columns and this much work, the Gram matrix costs more than the passes of a working set.
+_MANY_COLUMNS, _MUCH_WORK = 250, 3e8
 
 
 def iterate(problem: Problem, lam: Array, l1_ratio: Array, search: Search) -> Fit:
@@ -35,7 +36,7 @@ def _try_few_columns(problem: Problem, lam: Array, l1_ratio: Array, search: Sear
     rows, (k, p) = problem.sample.rows, problem.shape
     if problem.traced or problem.sample.by_columns or p < _MANY_COLUMNS or k > 1:
         return None
-    if not rows or not rows.on_host or is_sparse(rows.X) or problem.sample.may_have_free_columns:
+    if not rows or not rows.on_host or is_sparse(rows.X) or len(rows.y) * p**2 < _MUCH_WORK:
         return None
     sample = Sample.of_rows(rows, problem.sample.settings, by_columns=True)
     pulled = abs(sample.target[0]) > lam * l1_ratio * sample.l1_weights

@@ -64,7 +64,7 @@ class Problem:
             optimality = optimality * poison
         if self.single_target:
             coef, intercept = coef[..., 0, :], intercept[..., 0]
-        status, n_iter = (namespace(each).asarray(each, np.int32) for each in (status, n_iter))
+        status, n_iter = namespace(status).asarray(status, int), namespace(n_iter).asarray(n_iter, np.int32)
         names = self.sample.settings.names
         return Fit(
             coef=coef,

@@ -43,7 +43,7 @@ class Objective(NamedTuple):
 
     def rounding(self, z: Array) -> Array:
         """The error that rounding alone leaves in a slope."""
-        return 4 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
+        return 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
 
     def certify(self, z: Array, product: Array) -> Certificate:
         """Pass if the duality gap is within `tol` and each column meets its KKT condition.
@@ -69,5 +69,5 @@ class Objective(NamedTuple):
         shrink = 1 / jnp.maximum(worst, 1)
         rss = self.variance - explained - aligned
         gap = jnp.abs((1 - shrink) ** 2 * rss + 2 * (penalty - shrink * aligned) + loose)
-        passed = (gap <= self.tol * self.variance + floor**2 / jnp.finfo(z.dtype).eps) & (failures == 0)
+        passed = (gap <= self.tol * self.variance + floor**2 / (2 * jnp.finfo(z.dtype).eps)) & (failures == 0)
         return Certificate(gap / jnp.where(self.variance > 0, self.variance, 1), passed)

@@ -7,7 +7,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, in_jax, namespace
+from jaxreg.arrays import Array, frozen, in_jax, namespace
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.sample import Sample
 from jaxreg.frames import is_sparse
@@ -75,6 +75,11 @@ class Columns:
         total -= values.sum(axis=1, keepdims=True) * self._mean
         total *= 1 / self.scale
         return total
+
+    def gram(self) -> Gram:
+        """The whole p×p matrix, without derivatives."""
+        weighted = frozen(self.take()) * frozen(self.share)[:, None] ** 0.5
+        return Gram(weighted.T @ weighted)
 
     def kernel(self, weights: Array) -> Array:
         """(n, n): Z·diag(weights)·Zᵀ."""

@@ -1,7 +1,7 @@
 """The one loop down a grid of λ that every L1 fit runs, each point starting from those before it."""
 
-import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,13 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxreg.arrays import Array, compiled, namespace
-from jaxreg.solvers import coordinate, fista
-from jaxreg.solvers.certificate import Objective
+from jaxreg.arrays import Array, compiled, in_jax, namespace
+from jaxreg.solvers import coordinate, fista, newton
+from jaxreg.solvers.certificate import Certificate, Objective
 from jaxreg.solvers.loops import at, put
-from jaxreg.solvers.operators import Operator
+from jaxreg.solvers.operators import Gram, Operator
+
+_FOREVER = 2**31 - 1
 
 
 class Schedule(NamedTuple):
@@ -30,7 +32,7 @@ class Schedule(NamedTuple):
         xp, length = namespace(lams, tols), len(lams)
         padding = xp.zeros(-length % 32, lams.dtype)
         lams, tols = (xp.concatenate([each, padding]) for each in (lams, tols))
-        return cls(lams, tols, *(np.int32(min(each, 2**31 - 1)) for each in (length, max_iter, max_total)))
+        return cls(lams, tols, *(np.int32(min(each, _FOREVER)) for each in (length, max_iter, max_total)))
 
 
 class Trail(NamedTuple):
@@ -40,50 +42,93 @@ class Trail(NamedTuple):
     n_iter: Array  # (L,)
 
 
-@compiled("method")
+class _Progress(NamedTuple):
+    position: Array
+    stalled: Array
+    last: Array  # the two latest solutions
+    before_last: Array
+    spent: Array
+    trail: Trail
+
+
 def follow(operator: Operator, objective: Objective, schedule: Schedule, start: Array, method: str) -> Trail:
-    """Solve at each λ, which multiplies the objective's `l1` and `l2`. `start` is (p,)."""
-    arguments = operator, objective, schedule, start
+    """Solve at each λ, which multiplies the objective's `l1` and `l2`. `start` is (p,).
+
+    "auto" descends, and if that stalls on a Gram matrix, takes Newton steps for the rest of the way.
+    """
+    can_rescue = method == "auto" and isinstance(operator, Gram)
+    # Give up on descent once it has cost about as much as a few dozen factorisations.
+    patience = np.int32(max(300, len(start)) if can_rescue else _FOREVER)
+    if method == "auto" and not in_jax(operator, objective, schedule, start):
+        method = "cd"
+    trail, reached = _descend(operator, objective, schedule, start, patience, method=method)
+    if can_rescue and (in_jax(reached) or reached < schedule.length):
+        trail = _rescue(operator, objective, schedule, trail, reached)
+    return trail
+
+
+@compiled("method")
+def _descend(*arguments: Any, method: str) -> tuple[Trail, Array]:
     if method == "auto":
         return lax.platform_dependent(*arguments, cpu=_by_coordinates, default=_by_fista)
     return {"cd": _by_coordinates, "fista": _by_fista}[method](*arguments)
 
 
-def _walk(operator: Operator, objective: Objective, schedule: Schedule, start: Array, method: str) -> Trail:
-    solve = coordinate.solve if method == "cd" else fista.solve
-
-    def visit(i: Array, carry: tuple[Array, Array, Array, Trail]) -> tuple[Array, Array, Array, Trail]:
-        last, before_last, spent, trail = carry
-        lam, last_lam, lam_before = (at(schedule.lams, i - back) for back in range(3))
-        # Between changes of sign the lasso is linear in λ, so extend the last segment.
-        stride = jnp.where(lam_before > last_lam, jnp.minimum((last_lam - lam) / (lam_before - last_lam), 2), 0)
-        guess = last + stride * (last - before_last)
-        here = objective._replace(l1=lam * objective.l1, l2=lam * objective.l2, tol=at(schedule.tols, i))
-        budget = jnp.minimum(schedule.max_iter, schedule.max_total - spent)
-        z, certificate, n_iter = solve(operator, here, jnp.where(jnp.sign(guess) == jnp.sign(last), guess, 0), budget)
-        trail = jax.tree.map(lambda column, value: put(column, i, value), trail, Trail(z, *certificate, n_iter))
-        return z, last, spent + n_iter, trail
-
-    size, spent = len(schedule.lams), jnp.zeros_like(schedule.max_iter)
-    empty = Trail(
-        jnp.zeros((size, len(start)), start.dtype),
-        jnp.zeros(size, start.dtype),
-        jnp.zeros(size, bool),
-        jnp.zeros(size, spent.dtype),
-    )
-    return lax.fori_loop(0, schedule.length, visit, (start, start, spent, empty))[3]
-
-
-_by_fista = functools.partial(_walk, method="fista")
+def _by_fista(operator: Operator, objective: Objective, schedule: Schedule, start: Array, patience: Array) -> Any:
+    patience = 10 * jnp.minimum(patience, _FOREVER // 10)  # its steps are weaker than sweeps
+    return _walk(fista.solve, operator, objective, schedule, start, patience)
 
 
 @jax.custom_batching.sequential_vmap  # lanes visit different columns, so there is nothing to vectorise
-def _by_coordinates(operator: Operator, objective: Objective, schedule: Schedule, start: Array) -> Trail:
+def _by_coordinates(*arguments: Any) -> tuple[Trail, Array]:
     if jax.__version_info__ >= (0, 12):
-        return _walk(operator, objective, schedule, start, "cd")
+        return _walk(coordinate.solve, *arguments)
     # Before 0.12, XLA dispatches each scalar operation separately unless it is asked for one native
     # function: a tenfold difference. It aborts if that function ignores an argument. A closure takes
     # only the arrays that it reads, and the barrier stops constants from being folded in.
-    arguments = lax.optimization_barrier((operator, objective, schedule, start))
-    trail = jax.jit(lambda: _walk(*arguments, method="cd"))()
-    return set_xla_metadata(trail, xla_cpu_small_call="true", inlineable="false")
+    arguments = lax.optimization_barrier(arguments)
+    walked = jax.jit(lambda: _walk(coordinate.solve, *arguments))()
+    return set_xla_metadata(walked, xla_cpu_small_call="true", inlineable="false")
+
+
+@compiled()
+@jax.custom_batching.sequential_vmap  # see `fall_back` on batched factorisations
+def _rescue(operator: Gram, objective: Objective, schedule: Schedule, trail: Trail, reached: Array) -> Trail:
+    return _walk(newton.solve, operator, objective, schedule, at(trail.z, reached), _FOREVER, (trail, reached))[0]
+
+
+def _walk(
+    solve: Callable[..., tuple[Array, Certificate, Array]],
+    operator: Operator,
+    objective: Objective,
+    schedule: Schedule,
+    start: Array,
+    patience: Array,
+    resume: tuple[Trail, Array] | None = None,
+) -> tuple[Trail, Array]:
+    """The trail, and the point at which `patience` ran out: the schedule's length if it never did."""
+
+    def visit(carry: _Progress) -> _Progress:
+        i, last, trail = carry.position, carry.last, carry.trail
+        lam, last_lam, lam_before = (at(schedule.lams, i - back) for back in range(3))
+        # Between changes of sign the lasso is linear in λ, so extend the last segment.
+        stride = jnp.where(lam_before > last_lam, jnp.minimum((last_lam - lam) / (lam_before - last_lam), 2), 0)
+        guess = last + stride * (last - carry.before_last)
+        guess = jnp.where(jnp.sign(guess) == jnp.sign(last), guess, 0)
+        here = objective._replace(l1=lam * objective.l1, l2=lam * objective.l2, tol=at(schedule.tols, i))
+        earlier = at(trail.n_iter, i)
+        allowed = jnp.minimum(schedule.max_iter - earlier, schedule.max_total - carry.spent)
+        z, certificate, n_iter = solve(operator, here, guess, jnp.minimum(allowed, patience))
+        point = Trail(z, *certificate, earlier + n_iter)
+        trail = jax.tree.map(lambda column, value: put(column, i, value), trail, point)
+        stalled = ~certificate.final & (patience < allowed)
+        return _Progress(i + ~stalled, stalled, z, last, carry.spent + n_iter, trail)
+
+    size, zero = len(schedule.lams), jnp.zeros((), jnp.int32)
+    shapes = Trail((size, len(start)), size, size, size)
+    empty = Trail(*map(jnp.zeros, shapes, (start.dtype, start.dtype, bool, jnp.int32)))
+    trail, position = resume or (empty, zero)
+    spent = trail.n_iter.sum(dtype=jnp.int32) if resume else zero
+    begin = _Progress(position, jnp.array(False), start, start, spent, trail)
+    end = lax.while_loop(lambda carry: (carry.position < schedule.length) & ~carry.stalled, visit, begin)
+    return end.trail, end.position

@@ -34,7 +34,7 @@ def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
 
     def by_factor() -> Solved:
         r, qty, _ = sample.factor(householder=method != "auto")
-        return orthogonal.solve(r, qty, l2, frozen(sample.l2_weights), sample.noise, by_svd=method == "svd")
+        return orthogonal.solve(r, qty, l2, frozen(sample.l2_weights), sample.noise, method)
 
     def careful() -> Solved:
         solved = by_factor()

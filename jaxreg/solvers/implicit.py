@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxreg.arrays import Array, frozen, precise
 from jaxreg.data.sample import Sample
-from jaxreg.linalg import cholesky, solve_factored
+from jaxreg.linalg import solve_factored, solve_on_support
 from jaxreg.solvers.columns import operator_of
 from jaxreg.solvers.conjugate import solve_or_nan
 from jaxreg.solvers.operators import Gram, Operator
@@ -59,7 +59,7 @@ def _(positive: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -
     moving = {i: change for i, change in changes if not isinstance(change, jax.custom_derivatives.SymbolicZero)}
 
     def solution(moved: dict[int, Array]) -> Array:
-        conditions = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+        conditions = jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
         return _newton_step(positive, conditions, *primals[1:])
 
     return jax.jvp(solution, ({i: leaves[i] for i in moving},), (moving,))
@@ -88,7 +88,7 @@ def _newton_step(
                 solved = solve_factored(triangle, (rhs * varies)[:, None])[:, 0]
                 solved = jnp.where(varies, solved, rhs / jnp.where(l2 > 0, l2, 1))
             elif isinstance(operator, Gram):
-                solved = _by_cholesky(operator.matrix, l2, support, rhs)
+                solved = solve_on_support(operator.matrix, l2, support, rhs)
             else:
                 solved = solve_or_nan(hessian, 1 + l2 * support, rhs, len(operator.share))
             return jnp.where((rhs == 0).all(), 0, jnp.where(unique, solved, jnp.nan))
@@ -98,9 +98,3 @@ def _newton_step(
 
     for_each_target = jax.vmap(step, (0, 0, None, None))
     return lax.map(lambda at: for_each_target(at[0], conditions.targets, *at[1:]), (z, conditions.lams, unique))
-
-
-def _by_cholesky(gram: Array, l2: Array, support: Array, rhs: Array) -> Array:
-    # With duplicated columns on the support only their sum is determined; the eps picks one split.
-    diagonal = jnp.where(support, l2 + 8 * jnp.finfo(rhs.dtype).eps, 1)
-    return solve_factored(cholesky(gram * (support & support[:, None]) + jnp.diag(diagonal)), rhs[:, None])[:, 0]

@@ -4,9 +4,9 @@ import functools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxreg.arrays import Array, compiled
+from jaxreg.arrays import Array, compiled, fall_back, in_jax, namespace
 from jaxreg.data.factor import triangularise
 from jaxreg.linalg import solve_triangle
 
@@ -19,52 +19,62 @@ class Solved(NamedTuple):
     dependent: Array  # (p,): in a dependence that no penalty resolves
 
 
-@compiled()
 def null_space(r: Array, noise: Array) -> Array:
     """(p, p): unit vectors that span the combinations of columns lost in rounding, then zero columns.
 
     Dividing by `noise` (p,) makes every column's rounding error the same size, so one cutoff serves all.
     Entries are exactly zero for a column that takes no part.
     """
-    _, singular, vt = jnp.linalg.svd(r / noise)
-    basis = (vt.T * (singular <= 1))[:, ::-1] / noise[:, None]
-    basis = basis / jnp.maximum(jnp.linalg.norm(basis, axis=0), 1)
-    # A null vector is known only to the noise over the gap to the next singular value.
-    blur = jnp.minimum(8 / jnp.min(singular, where=singular > 1, initial=jnp.inf), 1e-3)
-    return basis * (jnp.abs(basis).max(axis=1, keepdims=True) > blur)
+    xp = namespace(r, noise)
+    _, singular, vt = xp.linalg.svd(r / noise)
+    null = singular <= 1
+    # Noise turns a null vector towards each other singular vector, by one over its singular value.
+    blur = xp.linalg.norm(vt.T * (~null / xp.maximum(singular, 1)), axis=1)
+    takes_part = xp.linalg.norm(vt.T * null, axis=1) > xp.minimum(4 * blur, 1e-3)
+    basis = (vt.T * null * takes_part[:, None])[:, ::-1] / noise[:, None]
+    length = xp.linalg.norm(basis, axis=0)
+    return basis / xp.where(length > 0, length, 1)
+
+
+def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, method: str) -> Solved:
+    """Minimise ‖qty − r·z‖² + Σ l2·z², and among equals Σ metric·z². `l2` is a multiple of `metric`."""
+    if method in ("auto", "normal") and not in_jax(r, l2):  # NumPy needs no compilation
+        return _solve(r, qty, l2, metric, noise, by_svd=False)
+    return _solve_in_jax(r, qty, l2, metric, noise, by_svd=method == "svd")
 
 
 @compiled("by_svd")
-def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd: bool) -> Solved:
-    """Minimise ‖qty − r·z‖² + Σ l2·z², and among equals Σ metric·z². `l2` is a multiple of `metric`."""
+def _solve_in_jax(*arrays: Array, by_svd: bool) -> Solved:
     # One problem at a time: see `fall_back` on batched factorisations.
-    return jax.custom_batching.sequential_vmap(functools.partial(_solve, by_svd=by_svd))(r, qty, l2, metric, noise)
+    return jax.custom_batching.sequential_vmap(functools.partial(_solve, by_svd=by_svd))(*arrays)
 
 
 def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd: bool) -> Solved:
-    p, eps = len(r), jnp.finfo(r.dtype).eps
-    r, qty = jnp.nan_to_num(r), jnp.nan_to_num(qty)
-    null = null_space(r, jnp.nan_to_num(noise, nan=1))
+    xp, p, eps = namespace(r), len(r), float(np.finfo(r.dtype).eps)
+    null = null_space(xp.where(xp.isfinite(r / noise), r, 0), xp.where(noise > 0, noise, 1))
     is_null = (null != 0).any(axis=0)
+    if xp is np:
+        null, is_null = null[:, is_null], is_null[is_null]
 
     # At any λ > 0, and so in the limit, metric·z is orthogonal to the null space. Stating that as
     # extra rows leaves the answer alone, and makes the system full rank.
-    least = jnp.min(metric, where=metric > 0, initial=1) * jnp.sqrt(eps)
-    constraints = jnp.linalg.qr(jnp.maximum(metric, least)[:, None] * null)[0] * is_null
-    system = jnp.concatenate([r, jnp.diag(jnp.sqrt(l2)), constraints.T])
-    size = jnp.linalg.norm(system, axis=0)
-    triangle, rhs, _ = triangularise(system / size, jnp.pad(qty, [(0, 2 * p), (0, 0)]))
+    least = xp.min(metric, where=metric > 0, initial=1) * eps**0.5
+    constraints = xp.linalg.qr(xp.maximum(metric, least)[:, None] * null)[0] * is_null
+    penalty = xp.diag(xp.sqrt(l2))
+    system = xp.concatenate([r, penalty[l2 > 0] if xp is np else penalty, constraints.T])
+    size = xp.linalg.norm(system, axis=0)
+    triangle, rhs, _ = triangularise(system / size, xp.pad(qty, [(0, len(system) - p), (0, 0)]))
     if by_svd:
-        u, singular, vt = jnp.linalg.svd(triangle)
+        u, singular, vt = xp.linalg.svd(triangle)
         z = vt.T @ (u.T @ rhs / singular[:, None])
     else:
         z = solve_triangle(triangle, rhs)
-    error = eps * jnp.linalg.norm(solve_triangle(triangle, jnp.eye(p, dtype=r.dtype)))
+    error = eps * xp.linalg.norm(solve_triangle(triangle, xp.eye(p, dtype=r.dtype)))
 
-    dependent = (null != 0).any(axis=1) & (l2 == 0)
-    dependent = jax.lax.cond(
-        dependent.any() & (l2 > 0).any(),  # a penalty on some of the columns may resolve a dependence
-        lambda: (null_space(jnp.where(l2 > 0, 0, r), noise) != 0).any(axis=1) & (l2 == 0),
-        lambda: dependent,
+    suspects = (null != 0).any(axis=1) & (l2 == 0)
+    dependent = fall_back(
+        suspects.any() & (l2 > 0).any(),  # a penalty on some of the columns may resolve a dependence
+        lambda: (null_space(xp.where(l2 > 0, 0, r), noise) != 0).any(axis=1) & suspects,
+        lambda: suspects,
     )
-    return Solved(z.T / size, triangle * size, error, (p - is_null.sum()).astype(jnp.int32), dependent)
+    return Solved(z.T / size, triangle * size, error, (p - is_null.sum()).astype(np.int32), dependent)

@@ -102,7 +102,7 @@ class RidgeFamily:
         stretch, xp = self._stretch, namespace(self._stretch, self.sample.gram)
         matrix = frozen(self.sample.gram) * stretch * stretch[:, None]
         # A constant column gets a typical value, so that it does not pass for ill-conditioning.
-        values, vectors = xp.linalg.eigh(matrix + xp.diag(~self._penalised * matrix.diagonal().max()))
+        values, vectors = xp.linalg.eigh(matrix + xp.diag(~self._penalised * _typical(matrix)))
         values, kept, bounds = _trim(values)
         directions = vectors.T * stretch * kept[:, None]
         rank = (kept.sum() - (~self._penalised).sum()).astype(np.int32)
@@ -173,12 +173,17 @@ def dual_system(columns: Columns, weights: Array) -> tuple[Array, Array, Array]:
     """
     root = frozen(columns.share) ** 0.5
     kernel = frozen(columns.kernel(weights)) * root * root[:, None]
-    xp, typical = namespace(kernel), kernel.diagonal().max()
+    xp, typical = namespace(kernel), _typical(kernel)
     level = root * columns.sample.settings.fit_intercept
     kernel += typical * level * level[:, None]
     if columns.sample.rows is not None and columns.sample.rows.weights is not None:
         kernel += xp.diag(typical * (root == 0))
     return kernel, frozen(columns.y) * root[:, None], level
+
+
+def _typical(matrix: Array) -> Array:
+    largest = matrix.diagonal().max()
+    return largest + (largest == 0)
 
 
 def _trim(values: Array) -> tuple[Array, Array, tuple[Array, Array, Array]]:
