@@ -16,7 +16,7 @@ from jaxreg.cli.names import Header
 from jaxreg.cli.options import Reading
 
 _BLOCK_CELLS = 1 << 20
-_BLOCKS_AHEAD = 8
+_BLOCKS_AHEAD = 16  # enough to keep parsing while JAX loads
 _WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
 
 
