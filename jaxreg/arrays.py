@@ -56,10 +56,12 @@ def take(tree: T, index: Any) -> T:
 
 
 def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
-    """Stack `function(0) … function(count − 1)`; under a transform it is compiled once."""
+    """Stack `function(0) … function(count − 1)`; under `jit` it is compiled once."""
     if count == 1:
         return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
-    return lax.map(function, jnp.arange(count)) if traced else stack([function(i) for i in range(count)])
+    if traced and is_traced(indices := jnp.arange(count)):
+        return lax.map(function, indices)
+    return stack([function(i) for i in range(count)])
 
 
 def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -> T:
@@ -68,8 +70,9 @@ def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -
     Under `vmap` the whole batch takes one branch. A `cond` for each lane would run both, and
     independent batched factorisations can deadlock XLA's CPU thread pool.
     """
-    if is_traced(needed):
-        return lax.cond(_in_any_lane(needed), careful, quick)
+    # Outside `jit` the answer for the batch is known, and a `cond` would compile again on every call.
+    if is_traced(needed) and is_traced(needed := _in_any_lane(needed)):
+        return lax.cond(needed, careful, quick)
     return careful() if needed else quick()
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array
+from jaxreg.arrays import Array, is_traced
 
 Names = tuple[str, ...] | None
 
@@ -92,3 +92,20 @@ def require_finite(array: Array, name: str, names: Names = None) -> None:
         row, column, value = found[0]
         place = f", {describe_columns([column], names)}" if array.ndim == 2 else ""
         raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}{place}")
+
+
+def read_weights(weights: Any, n: int) -> tuple[Array, Array]:
+    """The weights (n,), and whether they are usable. Concrete ones that are not raise."""
+    weights = as_numbers(weights, "sample_weight")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},), one for each row, not {weights.shape}")
+    if not is_traced(weights) and getattr(weights, "is_fully_addressable", True):
+        checked = np.asarray(weights, float)
+    else:
+        checked = weights.astype(jnp.result_type(weights, 0.0))
+    usable = (checked.min() >= 0) & (checked.sum() < np.inf)
+    if not is_traced(usable) and not usable:
+        require_finite(checked, "sample_weight")
+        row = int(checked.argmin())
+        raise ValueError(f"sample_weight must not be negative or overflow, but is {checked[row]} at row {row}")
+    return weights, usable

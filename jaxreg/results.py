@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace, precise, take
-from jaxreg.frames import Names, as_matrix, as_numbers, is_sparse, require_finite
+from jaxreg.frames import Names, as_matrix, as_numbers, is_sparse, read_weights, require_finite
 from jaxreg.status import Status
 
 
@@ -68,7 +68,11 @@ class _Solution:
         if not is_traced(y):
             require_finite(y, "y")
         y = xp.asarray(y, predicted.dtype).reshape(shape[0], -1)
-        weights = None if sample_weight is None else xp.asarray(sample_weight, predicted.dtype)
+        weights = None
+        if sample_weight is not None:
+            weights = xp.asarray(read_weights(sample_weight, shape[0])[0], predicted.dtype)
+            if not is_traced(weights) and not weights.any():
+                raise ValueError("sample_weight is zero for every row")
         residual = y - predicted.reshape(*predicted.shape[:rows_axis], *y.shape)
         error = xp.average(residual**2, axis=-2, weights=weights)
         moved = y - y.max(axis=0)  # makes the variance of a constant exactly zero

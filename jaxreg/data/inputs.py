@@ -50,8 +50,7 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
         raise ValueError(f"y must be a dense array of shape (rows,) or (rows, targets), not {y.shape}")
     if len(y) != n:
         raise ValueError(f"X has {n} rows, but y has {len(y)}")
-    if weights is not None and (weights := as_numbers(weights, "sample_weight")).shape != (n,):
-        raise ValueError(f"sample_weight must have shape ({n},), one for each row, not {weights.shape}")
+    weights, valid = (None, True) if weights is None else read_weights(weights, n)
 
     like = X if isinstance(X, jax.Array) else None
     dtype = np.dtype(float) if like is None else jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
@@ -74,10 +73,7 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
         stays = isinstance(X, jax.Array) and isinstance(array, jax.Array)
         return array.astype(dtype) if stays else np.asarray(array, dtype)
 
-    valid, weights = True, None if weights is None else cast(weights)
-    if weights is not None:
-        valid = _check_weights(weights)
-    rows = Rows(X, cast(y).reshape(n, -1), weights)
+    rows = Rows(X, cast(y).reshape(n, -1), None if weights is None else cast(weights))
     if isinstance(X, jax.Array) and X.shape[1] > n and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
         # Wide data is solved through products of its rows with each other, so every device needs them all.
         rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
@@ -98,15 +94,6 @@ def _canonical_sparse(X: Any) -> Any:
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def _check_weights(weights: Array) -> Array:
-    usable = (weights.min() >= 0) & (weights.sum() < np.inf)
-    if not is_traced(usable) and not usable:
-        require_finite(weights, "sample_weight")
-        row = int(weights.argmin())
-        raise ValueError(f"sample_weight must not be negative or overflow, but is {weights[row]} at row {row}")
-    return usable
 
 
 def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:

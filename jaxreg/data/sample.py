@@ -132,21 +132,21 @@ class Sample:
         return frozen(factor._replace(r=factor.r * (self.varies / self.scale)))
 
     @cached_property
-    def _penalty_weights(self) -> tuple[Array, Array]:
+    def penalty_units(self) -> Array:
+        """(p,) what a unit of z amounts to in the units that are penalised."""
         units, variance = self.settings.scales, self.moments.x_variance
         if units is None:
             units = self.varies * namespace(variance).where(self.varies, variance, 1) ** 0.5
-        ratio = units / self.scale
-        factor = 1 if self.settings.penalty_factor is None else self.settings.penalty_factor
-        return factor * ratio, factor * ratio**2
+        return units / self.scale
 
-    @property
+    @cached_property
     def l1_weights(self) -> Array:
-        return self._penalty_weights[0]
+        factor = self.settings.penalty_factor
+        return self.penalty_units if factor is None else factor * self.penalty_units
 
     @property
     def l2_weights(self) -> Array:
-        return self._penalty_weights[1]
+        return self.l1_weights * self.penalty_units
 
     @property
     def may_have_free_columns(self) -> bool:

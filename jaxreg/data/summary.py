@@ -71,6 +71,8 @@ class Summary:
         coef, intercept = model.coef, model.intercept
         if coef.shape[-1] != len(self.x_mean):
             raise ValueError(f"the model has {coef.shape[-1]} columns, but the summary has {len(self.x_mean)}")
+        if self.feature_names and (names := getattr(model, "feature_names", None)) and names != self.feature_names:
+            raise ValueError(f"the model's columns are {names}, but the summary's are {self.feature_names}")
         target = self._like_y(self.factor.qty).T
         bias = self.y_mean - coef @ self.x_mean - intercept
         return ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2

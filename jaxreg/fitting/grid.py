@@ -29,6 +29,7 @@ APPROACH_TOL = 1e-3
 MAX_GRID = 100_000
 _FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
 _RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
+_MILD = 0.1  # an automatic grid goes on until the penalty takes no more than this share of a coefficient
 
 
 class Search(NamedTuple):
@@ -90,7 +91,7 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
     tols = xp.concatenate(
         [xp.full(len(steps), APPROACH_TOL, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)]
     )
-    trail = walk(sample, Schedule.padded(visited, tols, search.max_iter, 2**31), l1_ratio, search)
+    trail = walk(sample, Schedule(visited, tols, search.max_iter), l1_ratio, search)
     kept = len(steps) + xp.argsort(order)
     trail = take(trail, slice(len(steps), None) if not in_jax(order) and (np.diff(order) == 1).all() else kept)
     return certified(sample, trail, lams, l1_ratio, search, traced)
@@ -161,8 +162,7 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) ->
             trail = follow_by_working_set(columns, objective, schedule, start, search.method)
             if trail or len(start) <= len(columns.share):
                 return trail
-        trail = follow(operator or operator_of(sample), objective, schedule, start, search.method)
-        return take(trail, slice(int(schedule.length)))
+        return follow(operator or operator_of(sample), objective, schedule, start, search.method)
 
     trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), each(for_target, len(targets), traced))
     if trails is None or (not traced and search.method != "fista"):  # only FISTA can move a constant column
@@ -191,20 +191,31 @@ def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, 
     # No λ zeroes a ridge fit, so its grid is set by the mean eigenvalue instead.
     counted = sample.varies & (weights > 0)
     total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
-    top = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype)
-    depth = _RIDGE_DEPTH
+    top, depth = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype), _RIDGE_DEPTH
+    slopes = sample.target
     if in_jax(l1_ratio) or l1_ratio > 0:
-        slopes = sample.target
         if sample.may_have_free_columns:
             z = _without_penalised_columns(sample, search, traced)
-            operator = operator_of(sample)
-            slopes = slopes - (jax.vmap(operator.times)(z) if traced else _times(sample, z))
+            slopes = slopes - (jax.vmap(operator_of(sample).times)(z) if traced else _times(sample, z))
         has_l1 = l1_ratio > 0
         top = xp.where(has_l1, _top(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
-        # Integer weights count as rows.
-        is_wide = len(weights) > xp.maximum(moments.count, moments.weight)
+        is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
         depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
-    return xp.where(top > 0, top, 1) * depth ** np.linspace(0, 1, count, dtype=total.dtype)
+    top = xp.where(top > 0, top, 1)
+    depth = _MILD / xp.maximum(_MILD / depth, top * _severity(sample, slopes, l1_ratio))
+    return top * depth ** np.linspace(0, 1, count, dtype=total.dtype)
+
+
+def _severity(sample: Sample, slopes: Array, l1_ratio: Array) -> Array:
+    """The share of a strong column's coefficient that each unit of λ takes, in the units that are penalised most.
+
+    With y in dollars, or columns in very different units, a grid of the usual depth would end while
+    the penalty still hides everything. A column singled out by `penalty_factor` is meant to be hidden.
+    """
+    xp, factor = namespace(slopes, sample.l1_weights, l1_ratio), sample.settings.penalty_factor
+    typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
+    unit, slope = (sample.penalty_units * sample.varies).max(), abs(slopes).max()
+    return typical * xp.maximum(l1_ratio * unit / xp.where(slope > 0, slope, np.inf), (1 - l1_ratio) * unit**2)
 
 
 def _top(sample: Sample, slopes: Array, positive: bool) -> Array:
@@ -219,7 +230,7 @@ def _without_penalised_columns(sample: Sample, search: Search, traced: bool = Fa
     weights, xp = frozen(sample.l1_weights), namespace(sample.l1_weights, sample.moments.yy)
     # No slope exceeds the sd of y, so at this λ no penalised column can enter.
     lam = (2 * frozen(sample.moments.yy).max() ** 0.5 / xp.where(weights > 0, weights, np.inf).min())[None]
-    schedule = Schedule.padded(lam, 0 * lam, search.max_iter, search.max_iter)
+    schedule = Schedule(lam, 0 * lam, search.max_iter, search.max_iter)
     z = walk(sample, schedule, 1, search._replace(start=None)).z
     return (implicit.differentiable(sample, z, lam, 1, search.positive) if traced else z)[0]
 

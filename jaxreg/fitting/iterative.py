@@ -52,7 +52,7 @@ def _descend(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Tra
     xp, tol = namespace(steps, lam, search.tol), frozen(search.tol)
     lams = xp.concatenate([steps, xp.stack([frozen(lam)] * 2)])
     tols = xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.stack([tol, tol**2])])
-    trail = grid.walk(sample, Schedule.padded(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
+    trail = grid.walk(sample, Schedule(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
     if trail is None:
         return None
     # The polish may run out of iterations; the point before it is then the one with a certificate.

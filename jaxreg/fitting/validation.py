@@ -22,6 +22,7 @@ from jaxreg.solvers.leave_one_out import leave_one_out
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.status import GridWarning, Status, warn
 
+_DEFAULT_FOLDS = 10
 _WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
 _MAX_EXTENSIONS = 6
 
@@ -41,7 +42,7 @@ def cross_validate(
     y: Any = None,
     lams: Any = 100,
     l1_ratio: Any = 1.0,
-    folds: Any = 10,
+    folds: Any = _DEFAULT_FOLDS,
     *,
     seed: int = 0,
     per_target: bool = False,
@@ -117,6 +118,10 @@ def _read_ratios(problem: Problem, l1_ratio: Any) -> list[Array]:
 
 def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
     if summaries:
+        if isinstance(folds, numbers.Integral) and folds not in (_DEFAULT_FOLDS, len(summaries)):
+            raise ValueError(
+                f"folds={folds}, but each of the {len(summaries)} summaries is a fold: label them to group them"
+            )
         splits = read_folds("loo" if isinstance(folds, numbers.Integral) else folds, len(summaries), seed)
         return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
     assert problem.sample.rows is not None

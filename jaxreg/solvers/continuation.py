@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxreg.arrays import Array, compiled, in_jax, namespace
+from jaxreg.arrays import Array, compiled, in_jax
 from jaxreg.solvers import coordinate, fista, newton
 from jaxreg.solvers.certificate import Certificate, Objective
 from jaxreg.solvers.loops import at, put
@@ -19,20 +19,13 @@ _FOREVER = 2**31 - 1
 
 
 class Schedule(NamedTuple):
-    """The points to visit. Arrays may be padded past `length`, so that one compiled loop serves any grid."""
+    """The points to visit."""
 
     lams: Array  # (L,), descending
     tols: Array  # (L,)
-    length: Array
     max_iter: Array  # for each point
-    max_total: Array  # for all points together
-
-    @classmethod
-    def padded(cls, lams: Array, tols: Array, max_iter: int, max_total: int) -> "Schedule":
-        xp, length = namespace(lams, tols), len(lams)
-        padding = xp.zeros(-length % 32, lams.dtype)
-        lams, tols = (xp.concatenate([each, padding]) for each in (lams, tols))
-        return cls(lams, tols, *(np.int32(min(each, _FOREVER)) for each in (length, max_iter, max_total)))
+    max_total: Array = _FOREVER  # for all points together
+    length: Array = None  # set by `follow`, which may pad the arrays
 
 
 class Trail(NamedTuple):
@@ -56,15 +49,37 @@ def follow(operator: Operator, objective: Objective, schedule: Schedule, start: 
 
     "auto" descends, and if that stalls on a Gram matrix, takes Newton steps for the rest of the way.
     """
+    on_host, length, p = not in_jax(operator, objective, schedule, start), len(schedule.lams), len(start)
+    limits = (np.int32(min(each, _FOREVER)) for each in (schedule.max_iter, schedule.max_total, length))
+    schedule = Schedule(schedule.lams, schedule.tols, *limits)
     can_rescue = method == "auto" and isinstance(operator, Gram)
     # Give up on descent once it has cost about as much as a few dozen factorisations.
-    patience = np.int32(max(300, len(start)) if can_rescue else _FOREVER)
-    if method == "auto" and not in_jax(operator, objective, schedule, start):
-        method = "cd"
+    patience = np.int32(max(300, p) if can_rescue else _FOREVER)
+    if on_host:
+        operator, objective, schedule, start = _in_common_shapes(operator, objective, schedule, start)
+        method = "cd" if method == "auto" else method
     trail, reached = _descend(operator, objective, schedule, start, patience, method=method)
-    if can_rescue and (in_jax(reached) or reached < schedule.length):
+    if can_rescue and (not on_host or reached < length):
         trail = _rescue(operator, objective, schedule, trail, reached)
-    return trail
+    return Trail(trail.z[:length, :p], *(each[:length] for each in trail[1:]))
+
+
+def _in_common_shapes(operator: Operator, objective: Objective, schedule: Schedule, start: Array) -> tuple[Any, ...]:
+    """Pad the grid, and a small Gram matrix, so that most calls find their loop already compiled."""
+
+    def padded(array: Array, size: int) -> Array:
+        room = np.zeros((size,) * array.ndim, array.dtype)
+        room[(slice(len(array)),) * array.ndim] = array
+        return room
+
+    p, length = len(start), len(schedule.lams)
+    size = length + -length % (128 if p <= 1024 else 16)
+    schedule = schedule._replace(lams=padded(schedule.lams, size), tols=padded(schedule.tols, size))
+    if isinstance(operator, Gram) and p < 128:
+        size = 32 if p <= 32 else 128
+        target, l1, l2, start = (padded(each, size) for each in (objective.target, objective.l1, objective.l2, start))
+        operator, objective = Gram(padded(operator.matrix, size)), objective._replace(target=target, l1=l1, l2=l2)
+    return operator, objective, schedule, start
 
 
 @compiled("method")

@@ -15,7 +15,7 @@ from jaxreg.solvers.orthogonal import Solved
 from jaxreg.solvers.refinement import refine
 from jaxreg.solvers.spectrum import RidgeFamily, dual_system
 
-MAX_ERROR = 1e-2  # a closed form whose estimated relative error is above this has not converged
+MAX_ERROR = 1e-2  # a fit whose estimated relative error is above this has not converged
 _REFINABLE = 1e10  # up to this amplification, refinement takes the normal equations to QR's accuracy
 _SMALL = 20_000  # numbers in X and y up to which least squares is refined for the sake of its smallest terms
 _TERM_ERROR = 1e-13

@@ -15,10 +15,10 @@ import optax
 from jaxreg.arrays import Array, namespace
 from jaxreg.results import Params
 from jaxreg.solvers.certificate import Objective
+from jaxreg.solvers.direct import MAX_ERROR
 from jaxreg.solvers.operators import Operator
 
 Loss = Callable[[Array, Array], Array]  # (predictions, targets), elementwise
-_MAX_ERROR = 1e-2  # a gradient lost in rounding passes only if the error that it may hide is below this
 
 
 class Frame(NamedTuple):
@@ -131,7 +131,8 @@ class Landscape:
         # ‖z − z*‖ ≤ ‖gradient‖ / least curvature, in the coordinates that give the Hessian a unit diagonal.
         steepness, length = jnp.sqrt(slope**2 @ (1 / (1 + self.l2))), jnp.sqrt(z**2 @ (1 + self.l2))
         measure = relative(steepness, self.least * jnp.maximum(length, jnp.sqrt(eps) * self.spread))
-        passed = (measure <= error_tol) | ((steepness <= rounding) & (measure <= _MAX_ERROR))
+        # A gradient lost in rounding passes only if the error that it may hide is small.
+        passed = (measure <= error_tol) | ((steepness <= rounding) & (measure <= MAX_ERROR))
         if self.l1 is not None:
 
             def certify(z: Array, slope: Array, target: Array, variance: Array) -> tuple[Array, Array]:

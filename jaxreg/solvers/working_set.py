@@ -70,7 +70,7 @@ def follow_by_working_set(
     else:
         capacity, limit = (min(3 * n // 2, 1536), max(4 * n, 2048)) if p > n else (_SMALLEST, p // 3)
     chosen = kind(columns, _capacity(capacity, p))
-    lams, count = schedule.lams[: schedule.length], int(schedule.length)
+    lams, count = schedule.lams, len(schedule.lams)
     trail = Trail(np.zeros((count, p)), np.zeros(count), np.zeros(count, bool), np.zeros(count, np.int32))
     free = columns.sample.varies & (objective.l1 == 0)
     per_lam = (columns.sample.varies & ~free) / np.where(objective.l1 > 0, objective.l1, 1)
@@ -85,9 +85,9 @@ def follow_by_working_set(
             for vector in (objective.target, objective.l1, objective.l2, z)
         )
         budget = schedule.max_total - int(trail.n_iter.sum())
-        part = Schedule.padded(lams[points], schedule.tols[points], schedule.max_iter, budget)
+        part = Schedule(lams[points], schedule.tols[points], schedule.max_iter, budget)
         found = follow(chosen.operator, objective._replace(target=target, l1=l1, l2=l2), part, z, method=method)
-        return take(found._replace(z=found.z[:, : len(chosen.members)]), slice(part.length))
+        return found._replace(z=found.z[:, : len(chosen.members)])
 
     done, z, slope, trend, late = 0, start, objective.target, np.zeros(p), np.zeros(p, bool)
     while done < count:
