@@ -91,8 +91,13 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        # Overflow and NaN are found in the results and reported by name, so NumPy need not warn.
-        with jax.default_matmul_precision("highest"), np.errstate(all="ignore"), _on_mesh_of(*args[:1]):
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_dtype_promotion("standard"),  # a caller's strict rules are for the caller's own code
+            jax.numpy_rank_promotion("allow"),
+            np.errstate(all="ignore"),  # overflow and NaN are found in the results, and reported by name
+            _on_mesh_of(*args[:1]),
+        ):
             return function(*args, **kwargs)
 
     return call

@@ -176,6 +176,14 @@ def test_automatic_grid_grows_while_that_helps(l1_ratio):
     assert len(jaxreg.cross_validate(*gaussian(90, 10, noise=3), 30, l1_ratio).lams) == 30
 
 
+@pytest.mark.parametrize(("l1_ratio", "y_unit", "x_unit"), [(0.5, 1e6, 1), (1e-6, 1, 1), (1.0, 1, 1e6), (0.0, 1, 1e6)])
+def test_automatic_grid_gets_past_a_plateau(l1_ratio, y_unit, x_unit):
+    X, y = gaussian(90, 10)
+    X[:, 0] *= x_unit
+    cv = jaxreg.cross_validate(X, y * y_unit, l1_ratio=l1_ratio, standardize=x_unit == 1)
+    assert cv.mean_error.min() / y_unit**2 < 1.5 * 0.3**2
+
+
 def test_warns_at_the_edge_of_the_callers_grid():
     with pytest.warns(jaxreg.GridWarning, match="smallest"):
         jaxreg.cross_validate(*gaussian(90, 10), [1.0, 0.5])

@@ -81,6 +81,8 @@ def test_bad_input_is_named(name, arguments, message):
         (lambda: jaxreg.path(X, y, 10**9), "limit"),
         (lambda: jaxreg.ridge(jaxreg.summarize([(X, y)]), 0.1), "by name"),
         (lambda: jaxreg.ols(np.broadcast_to(0.0, (30_000, 30_000)), np.zeros(30_000)), "limit is 25,000"),
+        (lambda: jaxreg.cross_validate([jaxreg.summarize([(X, y)])] * 4, folds=2), "each of the 4 summaries"),
+        (lambda: jaxreg.ols(X, y).score(X, y, sample_weight=-np.ones(90)), "negative"),
         (lambda: jaxreg.ols(X, y).predict(X[:, 1:]), "9 columns"),
         (lambda: jaxreg.ols(X, y).predict(changed(X, (2, 3), np.nan)), "NaN at row 2, column 3"),
     ],

@@ -69,6 +69,8 @@ def test_frames_are_matched_to_the_first_batch():
     frame = pd.DataFrame(X, columns=list("abc"))
     fit = jaxreg.ols(jaxreg.summarize([(frame[:40], y[:40]), (frame[40:][list("cab")], y[40:])]))
     assert fit.feature_names == ("a", "b", "c")
+    with pytest.raises(ValueError, match="model's columns"):
+        jaxreg.summarize([(frame[list("cab")], y)]).mean_squared_error(fit)
     assert_allclose(fit.coef, reference_ridge(X, y, 0)[0])
 
 

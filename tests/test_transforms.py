@@ -55,7 +55,7 @@ def test_vmap_over_everything_and_a_bad_problem_fails_alone(name, shape, dtype):
     batch = [np.stack([a] * 4) for a in good]
     batch[0][1, 5, 2], batch[2][2, 4] = np.nan, -1
     batch[1][3] *= 2
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         found = jax.jit(jax.vmap(FITS[name]))(*batch)
     assert_same(found, FITS[name](*good), dtype, lane=0)
     assert_same(found, FITS[name](*(a[3] for a in batch)), dtype, lane=3)
@@ -85,6 +85,14 @@ def test_scan_over_targets_with_numpy_x_closed_over():
     assert_allclose(fits.coef[1], expected.coef, atol=1e-5)
     assert_allclose(fits.intercept[1], expected.intercept, rtol=1e-4)
     assert fits.predict(jnp.asarray(X)).shape == (2, 90)
+
+
+@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.train])
+def test_traced_weights_with_a_numpy_y_far_from_zero(fit):
+    X, y, w, *_ = arguments()
+    found, expected = jax.jit(lambda w: fit(X, y + 1.7e9, 0.1, sample_weight=w))(w), fit(X, y, 0.1, sample_weight=w)
+    assert_allclose(found.coef, expected.coef, atol=1e-3)
+    assert_allclose(found.intercept, 1.7e9, rtol=1e-7)
 
 
 def test_concrete_data_under_jit_is_fitted_eagerly_in_float64():

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace
 from jaxreg.data.moments import Moments
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, mean_of
 from jaxreg.frames import (
     Names,
     as_matrix,
@@ -19,6 +19,7 @@ from jaxreg.frames import (
     column_names,
     describe_columns,
     is_sparse,
+    read_weights,
     require_finite,
 )
 
@@ -35,11 +36,17 @@ class Table:
     resolution: float  # eps of the dtype that X was rounded to
     like: Array | None  # X, if it was a JAX array: results take its dtype and device
     shift: Array | None  # (p,) taken from X in float64 before it was handed to JAX
+    y_shift: Array | None  # (k,) likewise from y
     valid: Array  # False if traced weights are unusable
 
 
-def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: bool = False) -> Table:
-    """Check shapes, y and the weights. X is checked through its moments, which spares a pass over it."""
+def read_table(
+    X: Any, y: Any, weights: Any, names: Names = None, may_shift: tuple[bool, bool] = (False, False)
+) -> Table:
+    """Check shapes, y and the weights. X is checked through its moments, which spares a pass over it.
+
+    `may_shift` says for X and for y whether a constant may be taken from it.
+    """
     if y is None:
         raise ValueError("y is missing: only a Summary stands for both X and y")
     names, X, y = names or column_names(X), as_matrix(X, names), as_numbers(y, "y")
@@ -65,9 +72,15 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
     else:
         require_finite(X, "X", names)
         dtype = jax.dtypes.canonicalize_dtype(float)
-        if may_shift and dtype != np.float64:  # float32 would lose the spread of a column of timestamps
+        if may_shift[0] and dtype != np.float64:  # float32 would lose the spread of a column of timestamps
             shift = Rows(X, np.zeros((n, 1)), None).origin()[:-1]
         X = jnp.asarray(X if shift is None else X - shift, dtype)
+
+    y_shift = None
+    if may_shift[1] and isinstance(X, jax.Array) and dtype != np.float64 and not isinstance(y, jax.Array):
+        require_finite(y, "y")
+        y_shift = mean_of(np.asarray(y, float).reshape(n, -1), None)
+        y = y - y_shift.reshape(y.shape[1:])
 
     def cast(array: Array) -> Array:
         stays = isinstance(X, jax.Array) and isinstance(array, jax.Array)
@@ -77,7 +90,7 @@ def read_table(X: Any, y: Any, weights: Any, names: Names = None, may_shift: boo
     if isinstance(X, jax.Array) and X.shape[1] > n and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
         # Wide data is solved through products of its rows with each other, so every device needs them all.
         rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
-    return Table(rows, names, y.ndim == 1, resolution, like, shift, valid)
+    return Table(rows, names, y.ndim == 1, resolution, like, shift, y_shift, valid)
 
 
 def _best_on_host(X: jax.Array) -> bool:

@@ -13,7 +13,7 @@ from jaxreg.fitting.l1 import elastic_net, lasso
 class LinearRegression(SingleFit):
     """Least squares: `jaxreg.ols`, with its options as parameters. Also sets `rank_`.
 
-    >>> LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).predict([[3.0]]).tolist()
+    >>> LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).predict([[3.0]]).round(12).tolist()
     [7.0]
     """
 

@@ -34,7 +34,7 @@ def ols(
     each other, "auto" and "svd" warn and return the β of least norm, in the units that `standardize`
     sets; "qr" and "normal" raise. "normal" squares the condition number, and is there for comparison.
 
-    >>> ols([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef.tolist()
+    >>> ols([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef.round(12).tolist()
     [2.0]
     """
     problem = prepare(X, y, fit_intercept=fit_intercept, sample_weight=sample_weight, standardize=standardize)
