@@ -46,7 +46,8 @@ class _Solution:
         X = as_matrix(X, self.feature_names)
         p = self.coef.shape[-1]
         if X.shape[1] != p:
-            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {p}")
+            hint = ": give one row as shape (1, p)" if X.shape == (p, 1) else ""
+            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {p}{hint}")
         xp = jnp if isinstance(X, jax.Array) or is_traced(self.coef) else np
         if xp is jnp and is_sparse(X):
             raise ValueError("predicting from a sparse X is not possible under a JAX transform")
@@ -57,6 +58,7 @@ class _Solution:
             require_finite(X, "X", self.feature_names)
         return xp.moveaxis(values, 0, np.ndim(self.status))
 
+    @precise
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
         """R², averaged over the targets. A constant target scores 1 if it is met exactly, else 0."""
         predicted = self.predict(X)
@@ -108,6 +110,8 @@ class Path(_Solution):
         return len(self.lams)
 
     def __getitem__(self, index: Any) -> Fit:
+        if isinstance(index, int) and not -len(self) <= index < len(self):  # JAX would clamp it
+            raise IndexError(f"index {index} is out of range for a path of {len(self)} fits")
         fit = Fit(**{each.name: getattr(self, each.name) for each in dataclasses.fields(_Solution)})
         return with_named_status(take(fit, index))
 

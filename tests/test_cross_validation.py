@@ -138,6 +138,8 @@ def test_leave_one_out_with_a_row_that_alone_sets_a_coefficient():
     X[:, 0] = np.arange(40) == 3
     lams = [1e-14, 0.1]
     assert_allclose(jaxreg.cross_validate(X, y, lams, 0.0, "loo").mean_error, loo_by_refits(X, y, lams)[0], rtol=1e-7)
+    with pytest.raises(ValueError, match="a single row sets an unpenalised coefficient"):
+        jaxreg.cross_validate(X, y, lams, 0.0, "loo", penalty_factor=np.arange(10) > 0)
 
 
 def test_leave_one_out_of_the_lasso_refits():
@@ -182,6 +184,11 @@ def test_automatic_grid_gets_past_a_plateau(l1_ratio, y_unit, x_unit):
     X[:, 0] *= x_unit
     cv = jaxreg.cross_validate(X, y * y_unit, l1_ratio=l1_ratio, standardize=x_unit == 1)
     assert cv.mean_error.min() / y_unit**2 < 1.5 * 0.3**2
+
+
+def test_automatic_grid_serves_targets_in_different_units():
+    X, y = gaussian(90, 10)
+    assert jaxreg.cross_validate(X, np.c_[y, 1e6 * y], per_target=True).mean_error[:, 0].min() < 1.5 * 0.3**2
 
 
 def test_warns_at_the_edge_of_the_callers_grid():

@@ -103,6 +103,11 @@ def test_zero_weight(fit, shape):
     assert jax.jit(jax.grad(total))(w)[3] == pytest.approx(one_sided, rel=1e-4)
 
 
+def test_error_on_a_summary():
+    X, y, *_ = problem(SHAPES[0])
+    check(lambda X, y, b: jaxreg.summarize([(X, y)]).mean_squared_error(jaxreg.Params(b, 1.0)), X, y, np.ones(6))
+
+
 def test_rank_deficient_least_squares_has_no_derivative():
     X, y, *_ = problem(SHAPES[0])
     X[:, 1] = X[:, 0]
@@ -129,4 +134,4 @@ def test_cross_validation_error_in_the_data():
 
     check(error, X, y, w, modes=["rev"])
     check(lambda y: error(X, y, w, "loo"), y, modes=["rev"])
-    assert np.isnan(jax.jit(jax.grad(lambda X: error(X, y, w, "loo")))(X)).all()
+    assert np.isnan(jax.jit(jax.grad(lambda X: error(X, y, None, "loo")))(X)).all()

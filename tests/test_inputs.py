@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import gaussian, reference_ridge
 from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
 
 import jaxreg
 
@@ -75,6 +76,8 @@ def test_bad_input_is_named(name, arguments, message):
         (lambda: jaxreg.elastic_net(X, y, 1, 1.5), "l1_ratio must be between 0 and 1"),
         (lambda: jaxreg.lasso(X, y, 1, penalty_factor=-np.ones(10)), "penalty_factor"),
         (lambda: jaxreg.lasso(X, y, 1, max_iter=0), "max_iter"),
+        (lambda: jaxreg.lasso(X, y, 1, positive=np.ones(10)), "positive must be True or False"),
+        (lambda: jaxreg.cross_validate(X, y, folds=KFold(3)), r"split\(X\)"),
         (lambda: jaxreg.lasso(X, y, 1, init=jaxreg.Params(np.ones(3), 0)), "init"),
         (lambda: jaxreg.path(X, y, [1, -1]), "lams must be finite and not negative"),
         (lambda: jaxreg.path(X, y, 0.1), "lams must be a count or"),

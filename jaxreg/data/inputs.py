@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced, namespace
+from jaxreg.arrays import Array, is_traced
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows, mean_of
 from jaxreg.frames import (
@@ -127,7 +127,7 @@ def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:
 def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most: float = np.inf) -> tuple[Array, Array]:
     """A finite option in [0, most], and whether it is one. A concrete value that is not raises."""
     if value is None:
-        raise ValueError(f"{name} is required")
+        raise ValueError(f"{name} is required, and cannot be None")
     if type(value) is float and 0 <= value < np.inf and value <= most and not shape:
         return np.dtype(dtype).type(value), True
     array = as_numbers(value, name)
@@ -138,7 +138,7 @@ def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most:
     array = array.astype(jax.dtypes.canonicalize_dtype(dtype)) if traced else np.asarray(array, dtype)
     usable = (array >= 0) & (array <= most) & (array < np.inf)
     if traced:
-        return namespace(array).where(usable, array, 0), usable.all()
+        return array * usable, usable.all()  # a negative penalty would keep a solver running
     if not usable.all():
         wanted = "finite and not negative" if most == np.inf else f"between 0 and {most:g}"
         raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
@@ -148,6 +148,12 @@ def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most:
 def require_choice(value: Any, name: str, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(map(repr, choices))}")
+
+
+def require_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def require_count(value: Any, name: str, least: int = 1) -> int:

@@ -43,6 +43,8 @@ def read_folds(folds: Any, n: int, seed: int) -> Splits:
         if count > n:
             raise ValueError(f"folds={count} is more than the {n} rows")
         return Splits(np.random.default_rng(require_count(seed, "seed", least=0)).permutation(n) % count, count)
+    if hasattr(folds, "get_n_splits"):
+        raise ValueError("folds takes a splitter's pairs, not the splitter: pass splitter.split(X)")
     if isinstance(folds, Iterator):
         folds = list(folds)
     if is_traced(folds[:1] if isinstance(folds, list | tuple) else folds):

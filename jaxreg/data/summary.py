@@ -75,7 +75,13 @@ class Summary:
             raise ValueError(f"the model's columns are {names}, but the summary's are {self.feature_names}")
         target = self._like_y(self.factor.qty).T
         bias = self.y_mean - coef @ self.x_mean - intercept
-        return ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2
+        error = ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2
+        if not is_traced(self.moments):
+            return error
+        # The factor has the digits, but only the moments have derivatives in the data.
+        xx, xy, yy, fixed = self.moments.xx, self._like_y(self.moments.xy), self._like_y(self.moments.yy), frozen(coef)
+        rough = yy + (fixed * (fixed @ xx - 2 * xy.T)).sum(-1)
+        return error + (rough - frozen(rough))
 
     def _like_y(self, array: Array) -> Array:
         return array[..., 0][()] if self.single_target else array
@@ -87,6 +93,8 @@ class Summary:
 
 def stack_summaries(summaries: Sequence[Summary]) -> tuple[Moments, Factor]:
     """Stack summaries of the same columns and targets."""
+    if not all(isinstance(each, Summary) for each in summaries):
+        raise ValueError("only summaries can be merged: for a list of them, call first.merge(*rest)")
     if len(shapes := {each.moments.xy.shape for each in summaries}) > 1:
         raise ValueError(f"summaries differ in their numbers of (columns, targets): {sorted(shapes)}")
     if len(names := {each.feature_names for each in summaries} - {None}) > 1:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
-from jaxreg.data.inputs import require_choice, require_count
+from jaxreg.data.inputs import require_choice, require_count, require_flag
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
 from jaxreg.fitting.problem import Problem
 from jaxreg.frames import as_numbers, is_sparse
@@ -53,7 +53,7 @@ class Search(NamedTuple):
     ) -> "Search":
         require_choice(method, "method", METHODS)
         tol, max_iter = problem.option(tol, "tol"), require_count(max_iter, "max_iter")
-        return cls(method, tol, max_iter, bool(positive), problem.start(init))
+        return cls(method, tol, max_iter, require_flag(positive, "positive"), problem.start(init))
 
     def is_ridge(self, l1: Array) -> bool:
         """Whether the closed form applies: there is known to be no L1 term, and no solver was named."""
@@ -214,8 +214,9 @@ def _severity(sample: Sample, slopes: Array, l1_ratio: Array) -> Array:
     """
     xp, factor = namespace(slopes, sample.l1_weights, l1_ratio), sample.settings.penalty_factor
     typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
-    unit, slope = (sample.penalty_units * sample.varies).max(), abs(slopes).max()
-    return typical * xp.maximum(l1_ratio * unit / xp.where(slope > 0, slope, np.inf), (1 - l1_ratio) * unit**2)
+    unit, strongest = (sample.penalty_units * sample.varies).max(), abs(slopes).max(axis=1)
+    slope = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
+    return typical * xp.maximum(l1_ratio * unit / slope, (1 - l1_ratio) * unit**2)
 
 
 def _top(sample: Sample, slopes: Array, positive: bool) -> Array:

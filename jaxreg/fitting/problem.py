@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace
-from jaxreg.data.inputs import read_option, read_table
+from jaxreg.data.inputs import read_option, read_table, require_flag
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
 from jaxreg.frames import as_numbers, is_sparse
@@ -30,6 +30,7 @@ class Problem:
     valid: Array = True  # False if a traced argument is unusable
     like: Array | None = None  # X, if it was a JAX array
     shift: Array | None = None  # (p,) already taken from the columns
+    y_shift: Array | None = None  # (k,) already taken from y
 
     def option(self, value: Any, name: str, shape: tuple[int, ...] = (), most: float = np.inf) -> Array:
         """A finite option in [0, most], in the problem's precision."""
@@ -57,6 +58,8 @@ class Problem:
         coef, intercept = params
         if self.shift is not None:
             intercept = intercept - coef @ self.shift
+        if self.y_shift is not None:
+            intercept = intercept + self.y_shift
         if self.traced:
             status = jnp.where(self.valid & self.sample.valid, status, Status.INVALID_INPUT.value)
             poison = jnp.where(status >= Status.DIVERGED.value, jnp.nan, 1).astype(jnp.asarray(coef).dtype)
@@ -105,10 +108,10 @@ def prepare(
     standardize: Any,
     penalty_factor: Any = None,
     allow_columns: bool = True,
+    may_shift_y: bool = True,
 ) -> Problem:
     """Check the arguments that all fits share. Wide rows are taken by columns, if that is allowed."""
-    if not isinstance(fit_intercept, bool | np.bool_):
-        raise ValueError(f"fit_intercept must be True or False, not {fit_intercept!r}")
+    fit_intercept = require_flag(fit_intercept, "fit_intercept")
     if isinstance(X, Summary):
         if y is not None or sample_weight is not None:
             raise ValueError("a Summary already holds y and sample_weight: pass the other arguments by name")
@@ -118,22 +121,13 @@ def prepare(
         sample = Sample(settings, lambda: moments, lambda *_: factor)
         problem = Problem(sample, moments.xy.T.shape, X.single_target, moments.xy.dtype, traced)
     else:
-        table = read_table(X, y, sample_weight, may_shift=fit_intercept)
+        table = read_table(X, y, sample_weight, may_shift=(fit_intercept, fit_intercept and may_shift_y))
         rows, (n, p) = table.rows, table.rows.X.shape
         settings = Settings(fit_intercept, None, None, table.resolution, table.names)
         too_wide = p > n or (is_sparse(rows.X) and p > MAX_SPARSE_SQUARE)
         sample = Sample.of_rows(rows, settings, by_columns=allow_columns and too_wide)
-        shape = rows.y.shape[1], p
-        problem = Problem(
-            sample,
-            shape,
-            table.single_target,
-            rows.y.dtype,
-            is_traced(rows),
-            table.valid,
-            table.like,
-            table.shift,
-        )
+        problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, is_traced(rows), table.valid)
+        problem.like, problem.shift, problem.y_shift = table.like, table.shift, table.y_shift
     columns = problem.shape[1:]
     if not isinstance(standardize, bool | np.bool_):
         settings = settings._replace(scales=problem.option(standardize, "standardize", columns))

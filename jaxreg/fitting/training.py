@@ -78,6 +78,7 @@ def train(
         sample_weight=sample_weight,
         standardize=standardize,
         penalty_factor=penalty_factor,
+        may_shift_y=loss is None and precondition,
     )
     lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
     batch_size = _read_row_options(problem, loss, batch_size)
@@ -204,6 +205,8 @@ def _x_mean(problem: Problem) -> Array:
 def _as_iterate(problem: Problem, frame: Frame, params: Params) -> Params:
     coef, sample = params.coef.reshape(problem.shape), problem.sample
     level = params.intercept.reshape(-1) + coef @ _x_mean(problem) - sample.moments.y_mean
+    if problem.y_shift is not None:
+        level = level - problem.y_shift
     return frame.iterate(Params(coef * sample.scale, level))
 
 

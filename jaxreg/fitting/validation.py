@@ -158,8 +158,13 @@ def _leave_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> C
 
     def measure(lams: Array, _: Array) -> Curve:
         mean, mean_square = leave_one_out(family, lams, per_target)
-        zeros = np.zeros(len(lams), np.int32)
-        return Curve(lams, mean, _std_error(mean_square - mean**2, count), zeros, zeros, 0 * lams)
+        undefined, zeros = namespace(mean).isnan(frozen(mean)).any(), np.zeros(len(lams), np.int32)
+        if not problem.traced and undefined:
+            raise ValueError(
+                '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
+            )
+        status = zeros + undefined * np.int32(Status.SINGULAR)
+        return Curve(lams, mean, _std_error(mean_square - mean**2, count), status, zeros, 0 * lams)
 
     return measure
 
@@ -183,8 +188,8 @@ def _extended(curve: Curve, measure: Callable[[Array], Curve], upwards: bool) ->
         )
 
     for _ in range(_MAX_EXTENSIONS):
-        # Below this share of the null model's error, what is left is the solver's tolerance.
-        if still_falling(curve.mean) and (curve.mean[-1] > 1e-10 * curve.mean[0]).any():
+        # Below this share of the null model's error, what is left is rounding.
+        if still_falling(curve.mean) and (curve.mean[-1] > 1e-14 * curve.mean[0]).any():
             pieces = curve, measure(curve.lams[-1] * factors)
         elif upwards and still_falling(curve.mean[::-1]):
             pieces = measure(curve.lams[0] / factors[::-1]), curve

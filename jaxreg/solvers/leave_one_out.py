@@ -28,7 +28,7 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
         first = first + squares.sum(0)
         second = second + _over_rows(1 / namespace(share).where(share > 0, frozen(share), 1), squares**2)
     if is_traced(sample.rows.X, sample.rows.weights):
-        first = first + _without_derivative(sample.rows.X, sample.rows.weights)
+        first = first + sum(map(_without_derivative, jax.tree.leaves((sample.rows.X, sample.rows.weights))))
     return first, second
 
 
@@ -56,6 +56,8 @@ def _held_out_residuals(
     eps = np.finfo(images.dtype).eps
     interpolated = slack < xp.minimum(64 * (eps + spectrum.error(0)), eps**0.5)
     slack, misfit = slack * ~interpolated, misfit * ~interpolated[:, None]
+    if sample.may_have_free_columns:  # a row that unpenalised columns alone fit exactly has no formula
+        slack = xp.where(interpolated & (squared @ spectrum.shrinks < eps**0.5), np.nan, slack)
 
     # The loss is a mean, so against the other rows the penalty is lighter by this row's share.
     uniform = sample.rows is not None and sample.rows.weights is None
@@ -99,9 +101,9 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple[Ar
 
 
 @jax.custom_jvp
-def _without_derivative(X: Array, weights: Array | None) -> Array:
+def _without_derivative(data: Array) -> Array:
     """Zero, with a NaN derivative: the factorisation is held fixed, so one in X or the weights would be wrong."""
-    return jnp.zeros((), X.dtype)
+    return jnp.zeros((), data.dtype)
 
 
-_without_derivative.defjvps(*[lambda tangent, *_: jnp.nan * tangent.sum()] * 2)
+_without_derivative.defjvps(lambda tangent, *_: jnp.nan * tangent.sum())
