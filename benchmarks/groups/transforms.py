@@ -20,11 +20,12 @@ from benchmarks.works import RIDGE_LAMS
 
 def cases(settings: Settings) -> Iterator[Case]:
     count, shape = max(round(10_000 * settings.scale), 2), settings.shape(100_000, 100)
-    yield Case(f"{count:,} separate OLS fits", "200×10 each", partial(_many_fits, count))
+    yield Case(f"{count:,} separate OLS fits", "200×10 each", partial(_many_fits, count, np.asarray))
+    yield Case("The same, data on the device", "200×10 each", partial(_many_fits, count, jax.device_put))
     yield Case("Ridge at 100 λ, data on the device", str(shape), partial(_many_lams, shape))
 
 
-def _many_fits(count: int) -> list[Comparison]:
+def _many_fits(count: int, place: Callable[[np.ndarray], Any]) -> list[Comparison]:
     data = draw(Shape(200 * count, 10))
     X, y = data.X.reshape(count, 200, 10), data.y.reshape(count, 200)
     Z, centred = X - X.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
@@ -32,9 +33,11 @@ def _many_fits(count: int) -> list[Comparison]:
     def loop() -> np.ndarray:
         return np.array([np.linalg.lstsq(*each, rcond=None)[0] for each in zip(Z, centred, strict=True)])
 
-    ours = Contender("jit(vmap)", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), X, y))
+    with jax.enable_x64():
+        raw, prepared = jax.tree.map(place, ((X, y), (Z, centred)))
+    ours = Contender("jit(vmap)", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), *raw))
     mapped = _compiled_peer(
-        "vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), Z, centred)
+        "vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), *prepared)
     )
     reference = loop()
     race = Race([ours], [Contender("NumPy loop", loop), mapped], lambda coef: distance(coef, reference) / 1e-8)
