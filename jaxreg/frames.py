@@ -30,6 +30,13 @@ def column_names(X: Any) -> Names:
     return names
 
 
+def in_column_order(values: Any, names: Names) -> Any:
+    """A pandas Series that is labelled by the columns, in their order. Anything else goes by position."""
+    labels = list(values.keys()) if names and hasattr(values, "keys") and hasattr(values, "iloc") else []
+    position = {str(label): i for i, label in enumerate(labels)}
+    return values.iloc[[position[name] for name in names]] if names and position.keys() == set(names) else values
+
+
 def describe_columns(columns: Sequence[int], names: Names, most: int = 12) -> str:
     """For messages: "column 3", or "columns 'a', 'b'"."""
     labels = [repr(names[j]) if names else str(j) for j in columns[:most]]

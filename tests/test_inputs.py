@@ -140,6 +140,14 @@ def test_frames_are_matched_by_name(frame):
         fit.predict(frame[NAMES[1:]])
 
 
+def test_options_follow_the_names_of_a_frame():
+    frame, factor = pd.DataFrame(X, columns=NAMES), np.arange(10.0)
+    fit = jaxreg.ridge(frame, y, 0.1, penalty_factor=pd.Series(factor, NAMES)[::-1])
+    assert_allclose(fit.coef, reference_ridge(X, y, 0.1, penalty_factor=factor)[0])
+    with pytest.raises(ValueError, match="init was fitted on columns"):
+        jaxreg.lasso(frame[NAMES[::-1]], y, 0.1, init=fit)
+
+
 def test_results_score_print_pickle_and_cannot_change():
     Y, weights = np.c_[y, X[:, 0] ** 2], np.linspace(1, 2, 90)
     path = pickle.loads(pickle.dumps(jaxreg.path(X, Y, 4)))

@@ -114,7 +114,7 @@ def test_no_l1_term_is_ridge_or_least_squares(method):
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
-@pytest.mark.parametrize("shape", [(90, 10), (40, 150)])
+@pytest.mark.parametrize("shape", [(90, 10), (40, 150), (60, 900)])
 def test_grid_is_finite_for_a_constant_target(l1_ratio, shape):
     path = jaxreg.path(gaussian(*shape)[0], np.full(shape[0], 0.7), l1_ratio=l1_ratio)
     assert (np.diff(np.log(path.lams)) < 0).all()

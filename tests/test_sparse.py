@@ -79,6 +79,14 @@ def test_lam_may_be_traced(fit):
     assert_allclose(mapped[1], fit(X, y, 0.3).coef, atol=1e-3)
 
 
+def test_nothing_to_find():
+    X, y = problem(40, 600)
+    for stored in sparse.csr_array(X), sparse.csr_array(X.shape):
+        fit = jaxreg.lasso(stored, y, 1e6)
+        assert not fit.coef.any()
+        assert fit.intercept == pytest.approx(y.mean())
+
+
 def test_nan_is_named():
     X, y = problem(90, 10)
     X[4, 7] = np.nan

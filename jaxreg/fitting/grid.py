@@ -1,6 +1,5 @@
-"""Solve one sample along a grid of λ, by whichever route suits it; and choose that grid."""
+"""Solve one sample along a grid of λ, by whichever route suits it."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,7 @@ from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
 from jaxreg.data.inputs import require_choice, require_count, require_flag
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
 from jaxreg.fitting.problem import Problem
-from jaxreg.frames import as_numbers, is_sparse
+from jaxreg.frames import is_sparse
 from jaxreg.solvers import implicit
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns, operator_of
@@ -26,10 +25,7 @@ METHODS = ("auto", "cd", "fista")
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
 APPROACH_TOL = 1e-3
-MAX_GRID = 100_000
 _FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
-_RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
-_MILD = 0.1  # an automatic grid goes on until the penalty takes no more than this share of a coefficient
 
 
 class Search(NamedTuple):
@@ -84,8 +80,8 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
     order = xp.argsort(-frozen(lams))
     descending = xp.asarray(lams)[order]
     if search.start is None and sample.may_have_free_columns:
-        search = search._replace(start=_without_penalised_columns(sample, search) / sample.scale)
-    # A grid that starts low, or jumps, is approached by the same steps as a single fit.
+        search = search._replace(start=without_penalised_columns(sample, search) / sample.scale)
+    # A grid that starts low is approached by the same steps as a single fit.
     steps = approach(sample, descending[0], l1_ratio, search)
     visited = namespace(steps, lams).concatenate([steps, descending])
     tols = xp.concatenate(
@@ -98,11 +94,8 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
 
 
 def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions:
-    z, error, undetermined = (
-        family.solve(frozen(lams)),
-        family.spectrum.error(frozen(lams)),
-        family.undetermined(lams),
-    )
+    z, error = family.solve(frozen(lams)), family.spectrum.error(frozen(lams))
+    undetermined = family.undetermined(lams)
     if traced:
         z = implicit.differentiable(family.sample, z, lams, 0, unique=~undetermined)
     xp = namespace(error)
@@ -130,7 +123,7 @@ def certified(sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, search
 def approach(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Array:
     """Steps from the top of the path down to just above `lam`: a small λ is slow to solve from zero."""
     xp = namespace(lam, l1_ratio, sample.target, sample.l1_weights)
-    lam, top = frozen((lam, _top(sample, sample.target, search.positive) / xp.maximum(l1_ratio, 1e-3)))
+    lam, top = frozen((lam, least_zeroing(sample, sample.target, search.positive) / xp.maximum(l1_ratio, 1e-3)))
     if search.start is not None and not sample.may_have_free_columns:
         return xp.zeros(0, top.dtype)
     steps = top * 0.5 ** np.arange(1, 28, dtype=top.dtype)
@@ -170,63 +163,14 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) ->
     return trails._replace(z=trails.z * sample.varies)
 
 
-def read_grid(problem: Problem, lams: Any) -> Array | int:
-    """The caller's λ values (L,), or how many to choose."""
-    if isinstance(lams, numbers.Integral):
-        count = require_count(lams, "lams")
-    else:
-        lams = as_numbers(lams, "lams")
-        if lams.ndim != 1 or not lams.size:
-            raise ValueError(f"lams must be a count or a non-empty 1-D array, but has shape {lams.shape}")
-        count = len(lams)
-    if count > MAX_GRID:
-        raise ValueError(f"lams asks for {count:,} values; the limit is {MAX_GRID:,}")
-    return count if isinstance(lams, numbers.Integral) else problem.option(lams, "lams", (count,))
-
-
-def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, traced: bool) -> Array:
-    """`count` values, evenly spaced in log λ, from where the penalty is everything to where it is little."""
-    moments, weights = sample.moments, sample.l2_weights
-    xp = namespace(weights, moments.yy, l1_ratio)
-    # No λ zeroes a ridge fit, so its grid is set by the mean eigenvalue instead.
-    counted = sample.varies & (weights > 0)
-    total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
-    top, depth = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype), _RIDGE_DEPTH
-    slopes = sample.target
-    if in_jax(l1_ratio) or l1_ratio > 0:
-        if sample.may_have_free_columns:
-            z = _without_penalised_columns(sample, search, traced)
-            slopes = slopes - (jax.vmap(operator_of(sample).times)(z) if traced else _times(sample, z))
-        has_l1 = l1_ratio > 0
-        top = xp.where(has_l1, _top(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
-        is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
-        depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
-    top = xp.where(top > 0, top, 1)
-    depth = _MILD / xp.maximum(_MILD / depth, top * _severity(sample, slopes, l1_ratio))
-    return top * depth ** np.linspace(0, 1, count, dtype=total.dtype)
-
-
-def _severity(sample: Sample, slopes: Array, l1_ratio: Array) -> Array:
-    """The share of a strong column's coefficient that each unit of λ takes, in the units that are penalised most.
-
-    With y in dollars, or columns in very different units, a grid of the usual depth would end while
-    the penalty still hides everything. A column singled out by `penalty_factor` is meant to be hidden.
-    """
-    xp, factor = namespace(slopes, sample.l1_weights, l1_ratio), sample.settings.penalty_factor
-    typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
-    unit, strongest = (sample.penalty_units * sample.varies).max(), abs(slopes).max(axis=1)
-    slope = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
-    return typical * xp.maximum(l1_ratio * unit / slope, (1 - l1_ratio) * unit**2)
-
-
-def _top(sample: Sample, slopes: Array, positive: bool) -> Array:
+def least_zeroing(sample: Sample, slopes: Array, positive: bool) -> Array:
     """The least lam·l1_ratio at which no penalised coefficient leaves zero, given the slopes (k, p) there."""
     xp, weights = namespace(slopes, sample.l1_weights), sample.l1_weights
     penalised = sample.varies & (weights > 0)
     return xp.maximum((slopes if positive else abs(slopes)) * penalised / xp.where(penalised, weights, 1), 0).max()
 
 
-def _without_penalised_columns(sample: Sample, search: Search, traced: bool = False) -> Array:
+def without_penalised_columns(sample: Sample, search: Search, traced: bool = False) -> Array:
     """z (k, p) at the top of the path, where only unpenalised columns are in use."""
     weights, xp = frozen(sample.l1_weights), namespace(sample.l1_weights, sample.moments.yy)
     # No slope exceeds the sd of y, so at this λ no penalised column can enter.
@@ -234,14 +178,6 @@ def _without_penalised_columns(sample: Sample, search: Search, traced: bool = Fa
     schedule = Schedule(lam, 0 * lam, search.max_iter, search.max_iter)
     z = walk(sample, schedule, 1, search._replace(start=None)).z
     return (implicit.differentiable(sample, z, lam, 1, search.positive) if traced else z)[0]
-
-
-def _times(sample: Sample, z: Array) -> Array:
-    """z (k, p) times the Gram matrix, on the host."""
-    if not sample.by_columns:
-        return z @ sample.gram
-    columns, used = Columns(sample), np.flatnonzero(z.any(axis=0))
-    return columns.correlate(columns.combine(z[:, used], used) * columns.share)
 
 
 def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -> None:

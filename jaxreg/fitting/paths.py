@@ -5,6 +5,7 @@ from typing import Any
 from jaxreg.arrays import Array, precise
 from jaxreg.fitting import grid
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
+from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.results import Fit, Params, Path
 
@@ -40,10 +41,10 @@ def path(
         standardize=standardize,
         penalty_factor=penalty_factor,
     )
-    lams, l1_ratio = grid.read_grid(problem, lams), problem.option(l1_ratio, "l1_ratio", most=1)
+    lams, l1_ratio = read_grid(problem, lams), problem.option(l1_ratio, "l1_ratio", most=1)
     search = Search.read(problem, method, tol, max_iter, positive, init)
     if isinstance(lams, int):
-        lams = grid.automatic_grid(problem.sample, lams, l1_ratio, search, problem.traced)
+        lams = automatic_grid(problem.sample, lams, l1_ratio, search, problem.traced)
     solutions = grid.solve_grid(problem.sample, lams, l1_ratio, search, problem.traced)
     if not problem.traced:
         grid.report(solutions, lams, search)

@@ -11,7 +11,7 @@ from jaxreg.arrays import Array, is_traced, namespace
 from jaxreg.data.inputs import read_option, read_table, require_flag
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
-from jaxreg.frames import as_numbers, is_sparse
+from jaxreg.frames import as_numbers, in_column_order, is_sparse
 from jaxreg.results import Fit, Params, with_named_status
 from jaxreg.status import Status
 
@@ -45,6 +45,9 @@ class Problem:
             return None
         if not isinstance(init, Params | Fit):
             raise ValueError(f"init must be a Params or a Fit, not {type(init).__name__}")
+        names, given = self.sample.settings.names, getattr(init, "feature_names", None)
+        if names and given and names != given:
+            raise ValueError(f"init was fitted on columns {given}, but X has {names}")
         coef, expected = as_numbers(init.coef, "init"), self.shape[self.single_target :]
         if coef.shape != expected:
             raise ValueError(f"init has coefficients of shape {coef.shape}, but this problem needs {expected}")
@@ -129,6 +132,7 @@ def prepare(
         problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, is_traced(rows), table.valid)
         problem.like, problem.shift, problem.y_shift = table.like, table.shift, table.y_shift
     columns = problem.shape[1:]
+    standardize, penalty_factor = (in_column_order(each, settings.names) for each in (standardize, penalty_factor))
     if not isinstance(standardize, bool | np.bool_):
         settings = settings._replace(scales=problem.option(standardize, "standardize", columns))
     elif not standardize:

@@ -14,6 +14,7 @@ from jaxreg.data.splits import read_folds
 from jaxreg.data.summary import Summary
 from jaxreg.fitting import grid
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
+from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.frames import as_numbers
@@ -75,7 +76,7 @@ def cross_validate(
         standardize=standardize,
         penalty_factor=penalty_factor,
     )
-    lams, ratios = grid.read_grid(problem, lams), _read_ratios(problem, l1_ratio)
+    lams, ratios = read_grid(problem, lams), _read_ratios(problem, l1_ratio)
     search = Search.read(problem, method, tol, max_iter, positive)
     per_target = per_target and not problem.single_target
 
@@ -92,7 +93,7 @@ def cross_validate(
     def curve_for(ratio: Array) -> Curve:
         if not isinstance(lams, int):
             return measure(lams, ratio)
-        curve = measure(grid.automatic_grid(problem.sample, lams, ratio, search, problem.traced), ratio)
+        curve = measure(automatic_grid(problem.sample, lams, ratio, search, problem.traced), ratio)
         return curve if problem.traced else _extended(curve, lambda more: measure(more, ratio), upwards=ratio == 0)
 
     curve, ratio = _best([(curve_for(ratio), ratio) for ratio in ratios], problem.traced)

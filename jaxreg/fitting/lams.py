@@ -1,0 +1,76 @@
+"""The grid of λ: the caller's, or one chosen from the data."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, in_jax, namespace
+from jaxreg.data.inputs import require_count
+from jaxreg.data.sample import Sample
+from jaxreg.fitting.grid import Search, least_zeroing, without_penalised_columns
+from jaxreg.fitting.problem import Problem
+from jaxreg.frames import as_numbers
+from jaxreg.solvers.columns import Columns, operator_of
+
+MAX_GRID = 100_000
+_RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
+_MILD = 0.1  # an automatic grid goes on until the penalty takes no more than this share of a coefficient
+
+
+def read_grid(problem: Problem, lams: Any) -> Array | int:
+    """The caller's λ values (L,), or how many to choose."""
+    if isinstance(lams, numbers.Integral):
+        count = require_count(lams, "lams")
+    else:
+        lams = as_numbers(lams, "lams")
+        if lams.ndim != 1 or not lams.size:
+            raise ValueError(f"lams must be a count or a non-empty 1-D array, but has shape {lams.shape}")
+        count = len(lams)
+    if count > MAX_GRID:
+        raise ValueError(f"lams asks for {count:,} values; the limit is {MAX_GRID:,}")
+    return count if isinstance(lams, numbers.Integral) else problem.option(lams, "lams", (count,))
+
+
+def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, traced: bool) -> Array:
+    """`count` values, evenly spaced in log λ, from where the penalty is everything to where it is little."""
+    moments, weights = sample.moments, sample.l2_weights
+    xp = namespace(weights, moments.yy, l1_ratio)
+    # No λ zeroes a ridge fit, so its grid is set by the mean eigenvalue instead.
+    counted = sample.varies & (weights > 0)
+    total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
+    top, depth = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype), _RIDGE_DEPTH
+    slopes = sample.target
+    if in_jax(l1_ratio) or l1_ratio > 0:
+        if sample.may_have_free_columns:
+            z = without_penalised_columns(sample, search, traced)
+            slopes = slopes - (jax.vmap(operator_of(sample).times)(z) if traced else _times(sample, z))
+        has_l1 = l1_ratio > 0
+        top = xp.where(has_l1, least_zeroing(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
+        is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
+        depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
+    top = xp.where(top > 0, top, 1)
+    depth = _MILD / xp.maximum(_MILD / depth, top * _severity(sample, slopes, l1_ratio))
+    return top * depth ** np.linspace(0, 1, count, dtype=total.dtype)
+
+
+def _severity(sample: Sample, slopes: Array, l1_ratio: Array) -> Array:
+    """The share of a strong column's coefficient that each unit of λ takes, in the units that are penalised most.
+
+    With y in dollars, or columns in very different units, a grid of the usual depth would end while
+    the penalty still hides everything. A column singled out by `penalty_factor` is meant to be hidden.
+    """
+    xp, factor = namespace(slopes, sample.l1_weights, l1_ratio), sample.settings.penalty_factor
+    typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
+    unit, strongest = (sample.penalty_units * sample.varies).max(), abs(slopes).max(axis=1)
+    slope = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
+    return typical * xp.maximum(l1_ratio * unit / slope, (1 - l1_ratio) * unit**2)
+
+
+def _times(sample: Sample, z: Array) -> Array:
+    """z (k, p) times the Gram matrix, on the host."""
+    if not sample.by_columns:
+        return z @ sample.gram
+    columns, used = Columns(sample), np.flatnonzero(z.any(axis=0))
+    return columns.correlate(columns.combine(z[:, used], used) * columns.share)
