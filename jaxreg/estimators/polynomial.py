@@ -41,7 +41,7 @@ class PolynomialRegression(Regressor):
         table = read_table(X, y, sample_weight)
         columns, weights = np.array(table.rows.X.T, float, order="C"), table.rows.weights
         low, high = columns.min(axis=1), columns.max(axis=1)
-        if not np.isfinite([low, high]).all():
+        if not np.isfinite(np.stack([low, high])).all():
             require_finite(columns.T, "X", table.names)
         if weights is not None and weights.any() and not weights.all():
             used = columns.compress(weights > 0, axis=1)

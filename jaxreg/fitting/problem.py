@@ -120,7 +120,8 @@ def prepare(
             raise ValueError("a Summary already holds y and sample_weight: pass the other arguments by name")
         settings = Settings(fit_intercept, None, None, X.resolution, X.feature_names)
         traced = is_traced(X)
-        moments, factor = jax.tree.map(jnp.asarray if traced else np.asarray, (X.moments, X.factor))
+        xp: Any = jnp if traced else np
+        moments, factor = jax.tree.map(xp.asarray, (X.moments, X.factor))
         sample = Sample(settings, lambda: moments, lambda *_: factor)
         problem = Problem(sample, moments.xy.T.shape, X.single_target, moments.xy.dtype, traced)
     else:

@@ -41,8 +41,8 @@ class Columns:
 
     def take(self, columns: Array | slice = slice(None)) -> Array:
         """(n, m): these columns of Z."""
-        X = self._rows.X
-        gathers = type(X) is np.ndarray and X.flags.c_contiguous and not isinstance(columns, slice)
+        X: Array = self._rows.X
+        gathers = self._rows.on_host and not self.sparse and X.flags.c_contiguous and not isinstance(columns, slice)
         X = X.take(columns, axis=1) if gathers else X[:, columns]
         X = X.toarray() if self.sparse else X
         if (origin := self._origin[: len(self.scale)][columns]).any():
