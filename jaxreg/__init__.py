@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from jaxreg.estimators.tuned import RidgeCV as RidgeCV
     from jaxreg.fitting.closed_form import ols as ols
     from jaxreg.fitting.closed_form import ridge as ridge
-    from jaxreg.fitting.comparison import Comparison as Comparison
     from jaxreg.fitting.comparison import compare as compare
+    from jaxreg.fitting.comparison_table import Comparison as Comparison
     from jaxreg.fitting.inference import inference as inference
     from jaxreg.fitting.l1 import elastic_net as elastic_net
     from jaxreg.fitting.l1 import lasso as lasso
@@ -53,7 +53,8 @@ _EXPORTS = {
     "estimators.tuned": ("ElasticNetCV", "LassoCV", "RidgeCV"),
     "fitting.closed_form": ("ols", "ridge"),
     "fitting.inference": ("inference",),
-    "fitting.comparison": ("Comparison", "compare"),
+    "fitting.comparison": ("compare",),
+    "fitting.comparison_table": ("Comparison",),
     "fitting.l1": ("elastic_net", "lasso"),
     "fitting.paths": ("path",),
     "fitting.regression_table": ("Inference",),

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, in_jax, is_traced, namespace, precise
 from jaxreg.frames import as_matrix, as_numbers
+from jaxreg.options import read_option
 from jaxreg.results import Params
 
 
@@ -98,12 +99,8 @@ def _read_model(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
 
 
 def _read(value: Any, name: str, shape: tuple[int, ...], X: Array, most: float = np.inf) -> Array:
-    array = as_numbers(value, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not is_traced(array) and not ((np.asarray(array) >= 0) & (np.asarray(array) <= most)).all():
-        raise ValueError(f"{name} must be between 0 and {most:g}")
-    return _like(array, X)
+    array, usable = read_option(value, name, shape, float, most)
+    return _like(array if usable is True else jnp.where(usable, array, jnp.nan), X)
 
 
 def _like(array: Array, X: Array) -> Array:

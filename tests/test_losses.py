@@ -88,10 +88,15 @@ def test_a_fit_meets_a_data_frame_by_name():
         (lambda: losses.mse(PARAMS.coef, X, y), "must be a Params"),
         (lambda: losses.mse(PARAMS, X, y, sample_weight=np.ones((40, 1))), "sample_weight must have shape"),
         (lambda: losses.ridge(PARAMS, X, y, -1.0), "lam must be"),
-        (lambda: losses.ridge(PARAMS, X, y, np.ones(4)), "lam must have shape"),
+        (lambda: losses.ridge(PARAMS, X, y, np.ones(4)), "lam must be one number"),
         (lambda: losses.elastic_net(PARAMS, X, y, 1.0, 2.0), "l1_ratio must be between 0 and 1"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_bad_traced_option_gives_nan():
+    values = jax.vmap(lambda lam: losses.ridge(PARAMS, X, y, lam))(np.array([1.0, -1.0]))
+    assert np.isnan(values).tolist() == [False, True]

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced
-from jaxreg.data.inputs import require_count
 from jaxreg.frames import as_matrix, column_names, describe_columns, is_sparse, require_finite
+from jaxreg.options import require_count
 
 MAX_DEGREE = 1_000  # 2 to a higher power hardly fits in float64
 MAX_COLUMNS = 1_000_000

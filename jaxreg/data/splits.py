@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace, take
-from jaxreg.data.inputs import require_count
+from jaxreg.options import require_count
 
 
 class Splits(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.model_selection import LeaveOneOut
 
 from jaxreg.arrays import precise
-from jaxreg.data.inputs import require_choice
 from jaxreg.estimators.base import Regressor
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.validation import cross_validate
+from jaxreg.options import require_choice
 
 _MIXES = np.array([0.1, 0.5, 0.9, 1.0])  # the L1 share of the penalty, were y in units of its sd
 

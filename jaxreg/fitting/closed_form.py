@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from jaxreg.arrays import Array, in_jax, namespace, precise
-from jaxreg.data.inputs import require_choice
 from jaxreg.data.sample import Sample
 from jaxreg.fitting.grid import Search, ridge_by_iteration, suits_closed_form
 from jaxreg.fitting.iterative import single_fit
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.frames import describe_columns
+from jaxreg.options import require_choice
 from jaxreg.results import Fit
 from jaxreg.solvers.direct import MAX_ERROR, Outcome, solve_tall, solve_wide
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn

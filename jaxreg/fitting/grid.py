@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
-from jaxreg.data.inputs import require_choice, require_count, require_flag
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
 from jaxreg.fitting.problem import Problem
 from jaxreg.frames import is_sparse
+from jaxreg.options import require_choice, require_count, require_flag
 from jaxreg.solvers import implicit
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns, operator_of

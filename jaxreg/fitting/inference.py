@@ -7,14 +7,15 @@ import numpy as np
 
 from jaxreg.arrays import Array, precise
 from jaxreg.data.factor import Factor, triangularise
-from jaxreg.data.inputs import require_choice, require_count
 from jaxreg.data.sample import Sample
 from jaxreg.fitting.closed_form import closed_form
-from jaxreg.fitting.collinearity import Collinearity, diagnose
+from jaxreg.fitting.collinearity import diagnose
+from jaxreg.fitting.dependencies import Collinearity
 from jaxreg.fitting.influence import Basis, Sandwich, scan, variance_along
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.regression_table import Inference, critical_value, read_level
 from jaxreg.linalg import solve_triangle
+from jaxreg.options import require_choice, require_count
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west")
 WEIGHT_TYPES = ("precision", "frequency")

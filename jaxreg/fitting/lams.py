@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Array, in_jax, namespace
-from jaxreg.data.inputs import require_count
 from jaxreg.data.sample import Sample
 from jaxreg.fitting.grid import Search, least_zeroing, without_penalised_columns
 from jaxreg.fitting.problem import Problem
 from jaxreg.frames import as_numbers
+from jaxreg.options import require_count
 from jaxreg.solvers.columns import Columns, operator_of
 
 MAX_GRID = 100_000

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, namespace
-from jaxreg.data.inputs import read_option, read_table, require_flag
+from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
 from jaxreg.frames import as_numbers, in_column_order, is_sparse
+from jaxreg.options import read_option, require_flag
 from jaxreg.results import Fit, Params, with_named_status
 from jaxreg.status import Status
 

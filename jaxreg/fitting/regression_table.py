@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, precise
-from jaxreg.data.inputs import read_option, require_choice
 from jaxreg.data.rows import Rows
-from jaxreg.fitting.collinearity import Collinearity, label
+from jaxreg.fitting.dependencies import Collinearity, label
 from jaxreg.fitting.influence import Basis, variance_along
 from jaxreg.frames import as_matrix, is_sparse
+from jaxreg.options import read_option, require_choice
 from jaxreg.results import Fit
 from jaxreg.status import RankWarning, warn
 

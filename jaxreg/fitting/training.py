@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, eagerly, frozen, is_traced, namespace, precise
-from jaxreg.data.inputs import require_count
 from jaxreg.fitting.grid import DEFAULT_TOL
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.frames import as_numbers, is_sparse
+from jaxreg.options import require_count
 from jaxreg.results import Fit, Params
 from jaxreg.solvers import implicit
 from jaxreg.solvers.curvature import Curvature, curvature_of

@@ -1,40 +1,27 @@
 """Choosing λ by cross-validation."""
 
 import numbers
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxreg.arrays import Array, each, frozen, namespace, precise, stack, take
+from jaxreg.arrays import Array, frozen, namespace, precise, stack, take
 from jaxreg.data.folds import Folds, folds_of_rows, folds_of_summaries
 from jaxreg.data.splits import read_folds
 from jaxreg.data.summary import Summary
-from jaxreg.fitting import grid
+from jaxreg.fitting import curves, grid
+from jaxreg.fitting.curves import Curve
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.frames import as_numbers
 from jaxreg.results import CrossValidation, Fit, with_named_status
-from jaxreg.solvers.leave_one_out import leave_one_out
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.status import GridWarning, Status, warn
 
 _DEFAULT_FOLDS = 10
-_WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
-_MAX_EXTENSIONS = 6
-
-
-class Curve(NamedTuple):
-    lams: Array  # (L,)
-    mean: Array  # (L,) or (L, k)
-    std: Array
-    status: Array  # (L,) the worst over the folds
-    n_iter: Array
-    optimality: Array
 
 
 @precise
@@ -84,17 +71,19 @@ def cross_validate(
     if isinstance(folds, str) and folds == "loo" and not summaries and all(map(search.is_ridge, ratios)):
         problem.sample = problem.sample.by_shorter_side()
         family = RidgeFamily(problem.sample, 0)
-        measure = _leave_one_out(problem, family, per_target)
+        measure = curves.by_leaving_one_out(problem, family, per_target)
     else:
         held_out = _hold_out(problem, summaries, folds, seed)
         problem.sample = held_out.whole
-        measure = _k_fold(held_out, search, per_target, problem.traced)
+        measure = curves.by_folds(held_out, search, per_target, problem.traced)
 
     def curve_for(ratio: Array) -> Curve:
         if not isinstance(lams, int):
             return measure(lams, ratio)
         curve = measure(automatic_grid(problem.sample, lams, ratio, search, problem.traced), ratio)
-        return curve if problem.traced else _extended(curve, lambda more: measure(more, ratio), upwards=ratio == 0)
+        if problem.traced:
+            return curve
+        return curves.extended(curve, lambda more: measure(more, ratio), upwards=ratio == 0)
 
     curve, ratio = _best([(curve_for(ratio), ratio) for ratio in ratios], problem.traced)
     if family:
@@ -127,77 +116,6 @@ def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
         return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
     assert problem.sample.rows is not None
     return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)
-
-
-def _k_fold(folds: Folds, search: Search, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
-    def measure(lams: Array, ratio: Array) -> Curve:
-        def one_fold(index: Any) -> tuple[Array, ...]:
-            train, weight, error = folds.fold(index)
-            z, status, n_iter, optimality = grid.solve_grid(train, lams, ratio, search, traced)
-            # A training set may lack the rank that all the rows have; that is no fault in the result.
-            status = status * (status != Status.RANK_DEFICIENT.value)
-            status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
-            return weight, error(z) if per_target else error(z).mean(-1), status, n_iter, optimality
-
-        _ = folds.whole.valid  # bad data is reported once, by its row
-        weights, errors, *rest = each(one_fold, folds.length, traced)
-        xp = namespace(weights, errors)
-        if not traced and not weights.any():
-            raise ValueError("sample_weight is zero for every held-out row")
-        share = weights / weights.sum()
-        mean = xp.tensordot(share, errors, 1)
-        variance = xp.tensordot(share, (errors - mean) ** 2, 1)
-        return Curve(lams, mean, _std_error(variance, (weights > 0).sum()), *(a.max(axis=0) for a in rest))
-
-    return measure
-
-
-def _leave_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array, Array], Curve]:
-    count = problem.sample.moments.count
-    if not problem.traced and count < 2:
-        raise ValueError("leave-one-out needs at least 2 rows of positive weight")
-
-    def measure(lams: Array, _: Array) -> Curve:
-        mean, mean_square = leave_one_out(family, lams, per_target)
-        undefined, zeros = namespace(mean).isnan(frozen(mean)).any(), np.zeros(len(lams), np.int32)
-        if not problem.traced and undefined:
-            raise ValueError(
-                '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
-            )
-        status = zeros + undefined * np.int32(Status.SINGULAR)
-        return Curve(lams, mean, _std_error(mean_square - mean**2, count), status, zeros, 0 * lams)
-
-    return measure
-
-
-def _std_error(variance: Array, count: Array) -> Array:
-    xp = namespace(variance, count)
-    spread = variance > 0  # the root of zero has no derivative
-    return spread * xp.sqrt(xp.where(spread, variance, 1) / xp.maximum(count - 1, 1).astype(variance.dtype))
-
-
-def _extended(curve: Curve, measure: Callable[[Array], Curve], upwards: bool) -> Curve:
-    """Grow a descending grid past whichever edge holds the least error. Above an L1 grid nothing changes."""
-    if len(curve.lams) < 2:
-        return curve
-    factors = (curve.lams[1] / curve.lams[0]) ** np.arange(1, len(curve.lams) // 3 + 2)
-    stretch = max(1, len(curve.lams) // 10)
-
-    def still_falling(errors: Array) -> bool:
-        return bool(
-            ((errors[-1] == errors.min(axis=0)) & (errors[-1] < (1 - _WORTHWHILE) * errors[-1 - stretch])).any()
-        )
-
-    for _ in range(_MAX_EXTENSIONS):
-        # Below this share of the null model's error, what is left is rounding.
-        if still_falling(curve.mean) and (curve.mean[-1] > 1e-14 * curve.mean[0]).any():
-            pieces = curve, measure(curve.lams[-1] * factors)
-        elif upwards and still_falling(curve.mean[::-1]):
-            pieces = measure(curve.lams[0] / factors[::-1]), curve
-        else:
-            break
-        curve = jax.tree.map(lambda *arrays: np.concatenate([np.asarray(a) for a in arrays]), *pieces)
-    return curve
 
 
 def _best(candidates: list[tuple[Curve, Array]], traced: bool) -> tuple[Curve, Array]:

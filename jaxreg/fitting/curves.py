@@ -1,0 +1,99 @@
+"""Held-out error along a grid of λ, and growing the grid until it holds the least."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import Array, each, frozen, namespace
+from jaxreg.data.folds import Folds
+from jaxreg.fitting import grid
+from jaxreg.fitting.grid import Search
+from jaxreg.fitting.problem import Problem
+from jaxreg.solvers.leave_one_out import leave_one_out
+from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.status import Status
+
+_WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
+_MAX_EXTENSIONS = 6
+
+
+class Curve(NamedTuple):
+    lams: Array  # (L,)
+    mean: Array  # (L,) or (L, k)
+    std: Array
+    status: Array  # (L,) the worst over the folds
+    n_iter: Array
+    optimality: Array
+
+
+def by_folds(folds: Folds, search: Search, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
+    def measure(lams: Array, ratio: Array) -> Curve:
+        def one_fold(index: Any) -> tuple[Array, ...]:
+            train, weight, error = folds.fold(index)
+            z, status, n_iter, optimality = grid.solve_grid(train, lams, ratio, search, traced)
+            # A training set may lack the rank that all the rows have; that is no fault in the result.
+            status = status * (status != Status.RANK_DEFICIENT.value)
+            status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
+            return weight, error(z) if per_target else error(z).mean(-1), status, n_iter, optimality
+
+        _ = folds.whole.valid  # bad data is reported once, by its row
+        weights, errors, *rest = each(one_fold, folds.length, traced)
+        xp = namespace(weights, errors)
+        if not traced and not weights.any():
+            raise ValueError("sample_weight is zero for every held-out row")
+        share = weights / weights.sum()
+        mean = xp.tensordot(share, errors, 1)
+        variance = xp.tensordot(share, (errors - mean) ** 2, 1)
+        return Curve(lams, mean, _std_error(variance, (weights > 0).sum()), *(a.max(axis=0) for a in rest))
+
+    return measure
+
+
+def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array, Array], Curve]:
+    count = problem.sample.moments.count
+    if not problem.traced and count < 2:
+        raise ValueError("leave-one-out needs at least 2 rows of positive weight")
+
+    def measure(lams: Array, _: Array) -> Curve:
+        mean, mean_square = leave_one_out(family, lams, per_target)
+        undefined, zeros = namespace(mean).isnan(frozen(mean)).any(), np.zeros(len(lams), np.int32)
+        if not problem.traced and undefined:
+            raise ValueError(
+                '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
+            )
+        status = zeros + undefined * np.int32(Status.SINGULAR)
+        return Curve(lams, mean, _std_error(mean_square - mean**2, count), status, zeros, 0 * lams)
+
+    return measure
+
+
+def _std_error(variance: Array, count: Array) -> Array:
+    xp = namespace(variance, count)
+    spread = variance > 0  # the root of zero has no derivative
+    return spread * xp.sqrt(xp.where(spread, variance, 1) / xp.maximum(count - 1, 1).astype(variance.dtype))
+
+
+def extended(curve: Curve, measure: Callable[[Array], Curve], upwards: bool) -> Curve:
+    """Grow a descending grid past whichever edge holds the least error. Above an L1 grid nothing changes."""
+    if len(curve.lams) < 2:
+        return curve
+    factors = (curve.lams[1] / curve.lams[0]) ** np.arange(1, len(curve.lams) // 3 + 2)
+    stretch = max(1, len(curve.lams) // 10)
+
+    def still_falling(errors: Array) -> bool:
+        return bool(
+            ((errors[-1] == errors.min(axis=0)) & (errors[-1] < (1 - _WORTHWHILE) * errors[-1 - stretch])).any()
+        )
+
+    for _ in range(_MAX_EXTENSIONS):
+        # Below this share of the null model's error, what is left is rounding.
+        if still_falling(curve.mean) and (curve.mean[-1] > 1e-14 * curve.mean[0]).any():
+            pieces = curve, measure(curve.lams[-1] * factors)
+        elif upwards and still_falling(curve.mean[::-1]):
+            pieces = measure(curve.lams[0] / factors[::-1]), curve
+        else:
+            break
+        curve = jax.tree.map(lambda *arrays: np.concatenate([np.asarray(a) for a in arrays]), *pieces)
+    return curve
