@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, namespace
-from jaxreg.data.rows import Rows, column_sums, is_off_centre, mean_of
-from jaxreg.frames import is_sparse
-
-_LEAF_ROWS = 4096
+from jaxreg.data.rows import Rows, is_off_centre, mean_of
+from jaxreg.data.sums import sums_about
 
 
 @jax.tree_util.register_dataclass
@@ -89,60 +87,18 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
 
 
 def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:
-    xp, (n, p) = namespace(rows.X), rows.X.shape
-    size = max(32, 2**17 // p) if diagonal else rows.block_size
-    # With many columns BLAS blocks the product itself, so rows that need no copy go in one call.
-    if is_sparse(rows.X) or (not diagonal and p > 200 and rows.weights is None and rows.is_read_in_place(origin)):
-        size = n
-    add_up = _sums if xp is np else _sums_by_tree
-    blocks = (add_up(block, diagonal) for block in rows.blocks(origin, size))
-    sums = next(blocks)
-    for block_sums in blocks:
-        for total, part in zip(sums, block_sums, strict=True):
-            total += part
+    xp, n = namespace(rows.X), rows.X.shape[0]
     count = weight = divisor = xp.asarray(n, rows.y.dtype)
     if rows.weights is not None:
         count, weight = (rows.weights > 0).sum(dtype=rows.y.dtype), rows.weights.sum()
         divisor = xp.where(weight > 0, weight, 1)
-    x_offset, y_offset, xx, xy, yy = sums
+    x_offset, y_offset, xx, xy, yy = sums_about(rows, origin, diagonal)
     x_offset, y_offset, xy, yy = x_offset / divisor, y_offset / divisor, xy / divisor, yy / divisor
     xx /= divisor
     xx -= x_offset**2 if diagonal else x_offset[:, None] * x_offset
     offset = xp.concatenate([x_offset, y_offset])
     origin = xp.zeros_like(offset) if origin is None else origin
     return Moments(count, weight, origin, offset, xx, xy - x_offset[:, None] * y_offset, yy - y_offset**2)
-
-
-def _sums_by_tree(rows: Rows, diagonal: bool) -> tuple[Array, ...]:
-    """XLA adds up a product term by term, which over ten million float32 rows is off by 1%."""
-    n, size = len(rows.y), max(_LEAF_ROWS, 4 * rows.X.shape[1])
-    if n <= 2 * size or rows.X.dtype == np.float64:
-        return _sums(rows, diagonal)
-    leaves = jax.tree.map(lambda a: a[: n - n % size].reshape(-1, size, *a.shape[1:]), rows)
-    sums = jax.vmap(lambda leaf: _sums(leaf, diagonal))(leaves)
-    rest = _sums(rows.take(slice(n - n % size, None)), diagonal)
-    return tuple(each.sum(0) + last for each, last in zip(sums, rest, strict=True))
-
-
-def _sums(block: Rows, diagonal: bool) -> tuple[Array, ...]:
-    X, y, weights, xp = block.X, block.y, block.weights, namespace(block.X)
-    if is_sparse(X):
-        weighted = X if weights is None else X.multiply(weights[:, None]).tocsr()
-        xx = column_sums(weighted.multiply(X), None) if diagonal else (X.T @ weighted).toarray()
-    elif diagonal:
-        xx = np.einsum("ij,ij->j", X, X) if weights is None and xp is np else column_sums(X * X, weights)
-    elif weights is None:
-        xx = X.T @ X
-    elif xp is np:
-        root = X * np.sqrt(weights)[:, None]
-        xx = root.T @ root  # BLAS halves the work for a matrix times itself
-    else:
-        xx = (X.T * weights) @ X  # no √w here: its derivative is NaN at a zero weight
-    weighted_y = y if weights is None else y * weights[:, None]
-    if y.shape[1] == 1:
-        xy, yy = (column_sums(each, weighted_y[:, 0]) for each in (X, y))
-        return column_sums(X, weights), weighted_y.sum(0), xx, xy[:, None], yy
-    return column_sums(X, weights), column_sums(y, weights), xx, (weighted_y.T @ X).T, column_sums(y * y, weights)
 
 
 def spread_of(parts: Moments, include: Array | float = 1) -> tuple[Array, Array, Array, Array]:

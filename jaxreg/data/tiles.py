@@ -1,0 +1,77 @@
+"""Products of long, narrow NumPy matrices, at about twice the speed of one call to BLAS.
+
+BLAS gives such a product one thread, and spends much of it on repacking the operands. Tiles this
+small are multiplied where they lie, and several threads can work on them at once.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from threading import Thread
+from typing import Any, TypeVar
+
+import numpy as np
+
+TILE_ROWS = 256
+_TILE_COLUMNS = 12
+_IN_PLACE_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for its AVX-512 code
+
+T = TypeVar("T")
+
+
+def are_quick() -> bool:
+    """Whether this BLAS multiplies tiles in place. With OpenBLAS's AVX2 code they are slower than one call."""
+    return any(getattr(library, "architecture", None) in _IN_PLACE_KERNELS for library in _blas_libraries())
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """leftᵀ·right, for (n, a) and (n, b)."""
+    whole = len(left) - len(left) % TILE_ROWS
+    total = (_tiled(left[:whole]).mT @ _tiled(right[:whole])).sum(0)
+    return total if whole == len(left) else total + left[whole:].T @ right[whole:]
+
+
+def lower_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(p, p) whose lower triangle is that of leftᵀ·right, at half the cost."""
+    p = left.shape[1]
+    lower, width = np.zeros((p, p)), min(_TILE_COLUMNS, (p + 1) // 2)
+    for start in range(0, p, width):
+        # NumPy would send a square tile times itself to the routine that repacks, so the first is wider.
+        strip, reach = slice(start, start + width), slice(start + width + (start == 0))
+        lower[strip, reach] = product(left[:, strip], right[:, reach])
+    return lower
+
+
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+
+def in_threads(function: Callable[[Any], T], parts: Sequence[Any], most: int) -> list[T]:
+    """`function` of each part, on up to `most` threads, and on no more than the caller allows BLAS."""
+    allowed = min((library.num_threads for library in _blas_libraries()), default=1)
+    waiting, done = enumerate(parts), {}
+
+    @np.errstate(all="ignore")  # a new thread does not inherit this from `precise`
+    def work() -> None:
+        for position, part in waiting:
+            done[position] = function(part)
+
+    # An executor would leave this thread idle, and refuses work once the main thread has ended.
+    helpers = [Thread(target=work) for _ in range(min(most, allowed, len(parts)) - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    # What a helper failed at is done again here, so that its error reaches the caller.
+    return [done[position] if position in done else function(part) for position, part in enumerate(parts)]
+
+
+def _tiled(matrix: np.ndarray) -> np.ndarray:
+    return matrix.reshape(-1, TILE_ROWS, matrix.shape[1])
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
