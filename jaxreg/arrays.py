@@ -15,7 +15,9 @@ Array = Any  # NumPy's or JAX's
 P = ParamSpec("P")
 T = TypeVar("T")
 
-
+# LLVM's higher levels add half to the compile time of these loops, and nothing to their speed.
+# JAX takes compiler options only on an outermost `jit`.
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
 _PLAIN = frozenset({np.ndarray, np.float64, np.float32, np.int32, np.int64, np.bool_, float, int, bool, type(None)})
 
 
@@ -132,13 +134,14 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         jitted = jax.jit(function, static_argnames=static)
+        outermost = jax.jit(function, static_argnames=static, compiler_options=_QUICK_TO_COMPILE)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             if in_jax(args, kwargs):
                 return jitted(*args, **kwargs)
             with eagerly():
-                return jax.tree.map(np.asarray, jitted(*args, **kwargs))
+                return jax.tree.map(np.asarray, outermost(*args, **kwargs))
 
         return call
 
@@ -148,7 +151,7 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
     """A buffer that JAX can read in place; any other is copied on each call."""
     size = math.prod(shape)
-    if size < 1024:
+    if size <= 4096:
         return np.zeros(shape, dtype)
     buffer = np.zeros(size + 16, dtype)
     start = -buffer.ctypes.data % 64 // buffer.itemsize

@@ -25,7 +25,7 @@ class Point(NamedTuple):
     """Everything here is linear in z, so points can be added and scaled."""
 
     z: Array
-    cache: Any
+    cache: Any  # None where it would be `product` again
     product: Array  # G·z, on the watched columns
 
 
@@ -34,59 +34,58 @@ class Listing(NamedTuple):
     length: Array
 
 
+class _Round(NamedTuple):
+    point: Point
+    last_step: Point
+    certificate: Certificate
+    sweeps: Array
+    goes_on: Array
+
+
 def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -> tuple[Array, Certificate, Array]:
     """Returns the solution, its certificate from a fresh G·z, and the number of double sweeps."""
 
-    def one_round(carry: tuple[Point, Certificate, Array, Array]) -> tuple[Point, Certificate, Array, Array]:
-        point, _, n_iter, budget = carry
-        z, sweeps = _descend(operator, objective, point, budget)
-        point = _evaluate(operator, z)
-        n_iter += sweeps
-        return (
-            point,
-            objective.certify(z, point.product),
-            n_iter,
-            jnp.minimum(max_iter - n_iter, _SWEEPS_PER_ROUND),
-        )
+    def one_round(carry: tuple[Array, Certificate, Array, Array]) -> tuple[Array, Certificate, Array, Array]:
+        z, _, n_iter, _ = carry
+        budget = jnp.minimum(max_iter - n_iter, _SWEEPS_PER_ROUND)
+        z, certificate, sweeps = _descend(operator, objective, _evaluate(operator, z), budget)
+        return z, certificate, n_iter + sweeps, sweeps > 0
 
-    # The first round has no budget, so it only evaluates the start: `_evaluate` is compiled once.
-    zero = jnp.zeros_like(max_iter)
-    start = (
-        Point(z, operator.empty(), z),
-        Certificate(jnp.array(jnp.inf, z.dtype), jnp.array(False)),
-        zero,
-        zero,
-    )
-    point, certificate, n_iter, _ = lax.while_loop(
-        lambda carry: ~carry[1].final & ((carry[2] < max_iter) | (carry[1].gap == jnp.inf) & (carry[2] == 0)),
-        one_round,
-        start,
-    )
-    return point.z, certificate, n_iter
+    # A round that takes no sweep has judged a fresh G·z, and is the last.
+    start = z, _unjudged(z), jnp.zeros_like(max_iter), jnp.array(True)
+    return lax.while_loop(lambda carry: carry[3], one_round, start)[:3]
 
 
-def _descend(operator: Operator, objective: Objective, start: Point, budget: Array) -> tuple[Array, Array]:
+def _descend(operator: Operator, objective: Objective, start: Point, budget: Array) -> tuple[Array, Certificate, Array]:
     # The cache holds only the change since the start, so that the differences of small steps keep their digits.
     moved = objective._replace(target=objective.target - start.product)
 
     def in_play(point: Point, share: float) -> Listing:
         return _list((point.z != 0) | (moved.pull(moved.slope(point.z, point.product)) > share * moved.l1))
 
-    def cycle(carry: tuple[Point, Point, Array, Array]) -> tuple[Point, Point, Array, Array]:
-        before, last_step, sweeps, _ = carry
-        z, cache = _sweep(operator, moved, before, in_play(before, 1))
-        swept = Point(z, cache, _products(operator, cache, before.product, watched))
-        after, step = _accelerate(moved, before, swept, last_step)
-        return after, step, sweeps + 1, objective.certify(after.z, start.product + after.product).final
+    def advance(before: Point, last_step: Point) -> tuple[Point, Point]:
+        cache = before.product if before.cache is None else before.cache
+        z, cache = _sweep(operator, moved, before.z, cache, in_play(before, 1))
+        return _accelerate(moved, before, _point(operator, z, cache, before.product, watched), last_step)
+
+    def cycle(carry: _Round) -> _Round:
+        certificate = objective.certify(carry.point.z, start.product + carry.point.product)
+        goes_on = ~certificate.final & (carry.sweeps < budget)
+        point, step = lax.cond(goes_on, advance, lambda *same: same, carry.point, carry.last_step)
+        return _Round(point, step, certificate, carry.sweeps + goes_on, goes_on)
 
     still = jax.tree.map(jnp.zeros_like, start)
     watched = in_play(still._replace(z=start.z), _WATCH_SHARE)
-    carry = still._replace(z=start.z), still, jnp.zeros_like(budget), jnp.array(False)
-    end, _, sweeps, _ = lax.while_loop(lambda carry: (carry[2] < budget) & ~carry[3], cycle, carry)
-    return end.z, sweeps
+    first = _Round(still._replace(z=start.z), still, _unjudged(start.z), jnp.zeros_like(budget), jnp.array(True))
+    end = lax.while_loop(lambda carry: carry.goes_on, cycle, first)
+    return end.point.z, end.certificate, end.sweeps
 
 
-def _sweep(operator: Operator, objective: Objective, point: Point, listing: Listing) -> tuple[Array, Any]:
+def _unjudged(z: Array) -> Certificate:
+    return Certificate(jnp.array(jnp.inf, z.dtype), jnp.array(False))
+
+
+def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, listing: Listing) -> tuple[Array, Any]:
     # Each turn applies the step found in the turn before. Reading and writing the cache in the
     # other order makes XLA copy it every time, which triples the cost.
     def turn(i: Array, carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
@@ -97,7 +96,7 @@ def _sweep(operator: Operator, objective: Objective, point: Point, listing: List
         best = soft_threshold(unpenalised, at(objective.l1, j), positive=objective.positive) / (1 + at(objective.l2, j))
         return z, cache, j, best - at(z, j)
 
-    start = point.z, point.cache, jnp.int32(0), jnp.zeros((), point.z.dtype)
+    start = z, cache, jnp.int32(0), jnp.zeros((), z.dtype)
     return lax.fori_loop(jnp.int32(0), 2 * listing.length, turn, start)[:2]
 
 
@@ -136,17 +135,18 @@ def _evaluate(operator: Operator, z: Array) -> Point:
     order, count = _list(z != 0)
     cache = lax.fori_loop(0, count, lambda i, c: operator.add(c, at(order, i), at(z, at(order, i))), operator.empty())
     everything = Listing(jnp.arange(len(z), dtype=jnp.int32), jnp.int32(len(z)))
-    return Point(z, cache, _products(operator, cache, z, everything))
+    return _point(operator, z, cache, z, everything)
 
 
-def _products(operator: Operator, cache: Any, stale: Array, listing: Listing) -> Array:
+def _point(operator: Operator, z: Array, cache: Any, stale: Array, listing: Listing) -> Point:
+    """The point whose products are read from the cache for the listed columns, and are `stale` for the others."""
     if isinstance(operator, Gram):
-        return cache
+        return Point(z, None, cache)
 
     def read(i: Array, products: Array) -> Array:
         return put(products, at(listing.order, i), operator.entry(cache, at(listing.order, i)))
 
-    return lax.fori_loop(0, listing.length, read, stale)
+    return Point(z, cache, lax.fori_loop(0, listing.length, read, stale))
 
 
 def _list(chosen: Array) -> Listing:
