@@ -191,3 +191,42 @@ def test_normal_equations_drift_on_nearly_collinear_columns():
     assert max(error["qr"], error["svd"]) < 1e-8
     assert error["normal"] > 1e-6
     assert exact[:2].sum() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_full_sets_of_indicators_need_no_qr(fit_intercept, weighted, monkeypatch):
+    monkeypatch.setattr("jaxreg.data.reduction.by_householder", None)
+    rng, (X, y) = np.random.default_rng(0), gaussian(900, 4, rho=0.999)
+    X = np.c_[np.eye(3)[rng.integers(3, size=900)], X, np.eye(5)[rng.integers(5, size=900)], X[:, 0] - X[:, 3]]
+    weights = some_weights(900) if weighted else None
+    with pytest.warns(jaxreg.RankWarning, match="columns 0, 1, 2, 3, 6, 7, 8, 9, 10, 11, 12 depend"):
+        fit = jaxreg.ols(X, np.c_[y, y**2], fit_intercept=fit_intercept, sample_weight=weights)
+    assert fit.rank == 11 - fit_intercept
+    for coef, target in zip(fit.coef, (y, y**2), strict=True):
+        expected = reference_ridge(X, target, 0, weights, fit_intercept)[0]
+        assert_allclose(coef, expected, atol=1e-12 * abs(expected).max())
+
+
+@pytest.mark.parametrize("closeness", [1e-5, 1e-8, 1e-11])
+def test_a_near_copy_is_not_taken_for_an_exact_one(closeness):
+    X, y = gaussian(200, 4)
+    X[:, 3] = X[:, 0] + closeness * X[:, 3]
+    fit = jaxreg.ols(X, y)
+    assert fit.rank == 4
+    assert_allclose(np.r_[fit.intercept, fit.coef], exact_solution(X, y, np.ones(200)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("decades", [1, 3, 4.5, 7])
+def test_wide_problems_are_as_accurate_as_qr(decades):
+    rng = np.random.default_rng(0)
+    X = np.linalg.qr(rng.standard_normal((8, 8)))[0] * np.logspace(0, -decades, 8) @ rng.standard_normal((8, 14))
+    y = rng.standard_normal(8)
+    with mpmath.workdps(80):
+        rows = mpmath.matrix(X.tolist())
+        expected = [float(b) for b in rows.T * mpmath.lu_solve(rows * rows.T, mpmath.matrix(y.tolist()))]
+    with pytest.warns(jaxreg.RankWarning):
+        fit = jaxreg.ols(X, y, fit_intercept=False, standardize=False)
+    assert np.linalg.norm(fit.coef - expected) <= 40 * np.linalg.cond(X) * np.finfo(float).eps * np.linalg.norm(
+        expected
+    )

@@ -33,7 +33,7 @@ class Columns:
         # Centring by the rank-one term alone is free, but loses as many digits as mean/sd has.
         origin = moments.origin
         if rows.on_host and not self.sparse and (abs(moments.x_mean) <= 64 * self.scale)[sample.varies].all():
-            origin = np.where(np.r_[sample.varies, np.ones(len(moments.yy), bool)], 0, origin)
+            origin = np.concatenate([origin[:p] * ~sample.varies, 0 * origin[p:]])
         self._mean = (moments.origin - origin + moments.offset)[:p]
         if p > n or self.sparse or not rows.on_host:
             rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), np.zeros(len(origin))
@@ -51,12 +51,12 @@ class Columns:
         block *= (1 / self.scale)[columns]
         return block
 
-    def combine(self, z: Array, columns: Array) -> Array:
+    def combine(self, z: Array, columns: Array | slice = slice(None)) -> Array:
         """(m, n): z (m, len(columns)) times these host columns of Z."""
-        if not self.sparse:
+        if self._origin.any():
             return z @ self.take(columns).T
-        coef = z / self.scale[columns]
-        return coef @ self._by_columns[:, columns].T - (coef @ self._mean[columns])[:, None]
+        coef, X = z / self.scale[columns], self._by_columns if self.sparse else self._rows.X
+        return coef @ X[:, columns].T - (coef @ self._mean[columns])[:, None]
 
     def correlate(self, values: Array) -> Array:
         """values (m, n) @ Z."""

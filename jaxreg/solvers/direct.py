@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, in_jax, namespace
 from jaxreg.data.sample import Sample
-from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
-from jaxreg.solvers import implicit, orthogonal
+from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
+from jaxreg.solvers import implicit, orthogonal, redundant
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.orthogonal import Solved
 from jaxreg.solvers.refinement import refine
@@ -37,7 +37,7 @@ def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
         return orthogonal.solve(r, qty, l2, frozen(sample.l2_weights), sample.noise, method)
 
     def careful() -> Solved:
-        solved = by_factor()
+        solved = (redundant.solve(sample) if rows and lam == 0 else None) or by_factor()
         if method == "normal":  # the factor is consulted only for the rank
             solved = solved._replace(z=quick.z, triangle=quick.triangle, error=quick.error)
         return jax.tree.map(lambda a, b: jnp.where(poor, a, b), solved, quick) if in_jax(poor) else solved
@@ -55,7 +55,7 @@ def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
     if traced:
         lams, unique = jnp.asarray(lam)[None], ~dependent.any()
         z = implicit.differentiable(sample, z[None], lams, 0, unique=unique, triangle=solved.triangle)[0]
-    elif rows and solved.rank == sample.varies.sum() and error < MAX_ERROR:
+    elif rows and solved.rank == np.count_nonzero(sample.varies) and error < MAX_ERROR:
         small = len(rows.y) * (len(l2) + len(z)) <= _SMALL
         exact = lam == 0 and (poor or (small and not _every_term_is_accurate(sample, z, error)))
         if exact or (not poor and error > eps * WELL_CONDITIONED):
@@ -67,11 +67,11 @@ def solve_tall(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
 
 def _every_term_is_accurate(sample: Sample, z: Array, error: Array) -> bool:
     """Whether the error, which is relative to the largest coefficient, spares the others and the intercept."""
-    blur = error / _TERM_ERROR * abs(z).max(axis=1)
-    if (abs(z[:, sample.varies]) < blur[:, None]).any():
+    size, means = abs(z), sample.moments.x_mean / sample.scale
+    blur = error / _TERM_ERROR * size.max(axis=1)
+    if np.count_nonzero((size < blur[:, None]) & sample.varies):
         return False
-    means, y_mean = sample.moments.x_mean / sample.scale, sample.moments.y_mean
-    return bool((abs(y_mean - z @ means) >= blur * (means @ means) ** 0.5).all())
+    return not np.count_nonzero(abs(sample.moments.y_mean - z @ means) < blur * (means @ means) ** 0.5)
 
 
 def _by_cholesky(sample: Sample, l2: Array, most_amplification: float) -> tuple[Solved, Array]:
@@ -88,17 +88,33 @@ def _by_cholesky(sample: Sample, l2: Array, most_amplification: float) -> tuple[
 def solve_wide(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome:
     """More columns than rows: work with n×n matrices."""
     free, lams = sample.varies & (lam * sample.l2_weights == 0), namespace(lam).asarray(lam)[None]
-    if method in ("auto", "normal") and not traced and not sample.may_have_free_columns:
-        columns, weights = Columns(sample), sample.varies / np.where(sample.varies, sample.l2_weights, 1)
-        kernel, y, _ = dual_system(columns, weights)
-        dual, _, amplification = solve_positive(add_diagonal(kernel, np.full(len(y), lam)), y)
-        if amplification <= WELL_CONDITIONED or (method == "normal" and amplification < np.inf):
-            z = columns.correlate(dual.T * columns.share**0.5) * weights
+    by_svd = method in ("qr", "svd")
+    if not by_svd and not traced and not sample.may_have_free_columns:
+        columns = Columns(sample)
+        if solved := _by_dual_cholesky(columns, lam, at_any_cost=method == "normal"):
             rank = np.int32(sample.moments.count - sample.settings.fit_intercept)
-            error = amplification * np.finfo(z.dtype).eps
-            return Outcome(sample.unscale(z), error, rank, free & (rank < free.sum()))
-    family = RidgeFamily(sample, lam, by_svd=method in ("qr", "svd"))
+            return Outcome(sample.unscale(solved[0]), solved[1], rank, free & (rank < free.sum()))
+        by_svd = method == "auto" and not columns.sparse  # eigenvalues would do no better than Cholesky
+    family = RidgeFamily(sample, lam, by_svd)
     z, undetermined = family.solve(frozen(lams)), family.undetermined(lam)
     if traced:
         z = implicit.differentiable(sample, z, lams, 0, unique=~undetermined)
     return Outcome(sample.unscale(z[0]), family.spectrum.error(frozen(lam)), family.spectrum.rank, free & undetermined)
+
+
+def _by_dual_cholesky(columns: Columns, lam: Array, at_any_cost: bool) -> tuple[Array, Array] | None:
+    """z (k, p) and its relative error, for host columns; None where that would be less accurate than QR."""
+    sample, root = columns.sample, columns.share**0.5
+    weights = sample.varies / np.where(sample.varies, sample.l2_weights, 1)
+    kernel, y, _ = dual_system(columns, weights)
+    matrix = add_diagonal(kernel, np.full(len(y), lam))
+    dual, triangle, amplification = solve_positive(matrix, y)
+    as_it_is = amplification <= WELL_CONDITIONED or (at_any_cost and amplification < np.inf)
+    rank_in_doubt = amplification * (sample.noise**2 * weights).max() > 0.01 * matrix.diagonal().min()
+    if not as_it_is and (amplification > _REFINABLE or rank_in_doubt):
+        return None
+    z, eps = columns.correlate(dual.T * root) * weights, np.finfo(dual.dtype).eps
+    if as_it_is:
+        return z, eps * amplification
+    residual = y - (columns.combine(z) * root).T - lam * dual
+    return z + columns.correlate(solve_factored(triangle, residual).T * root) * weights, eps * amplification**0.5
