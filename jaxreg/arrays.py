@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,33 +19,46 @@ T = TypeVar("T")
 # LLVM's higher levels add half to the compile time of these loops, and nothing to their speed.
 # JAX takes compiler options only on an outermost `jit`.
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
+# A small fit asks about its arrays hundreds of times, and `isinstance` with JAX's classes is slow.
 _PLAIN = frozenset({np.ndarray, np.float64, np.float32, np.int32, np.int64, np.bool_, float, int, bool, type(None)})
+_all_plain = _PLAIN.issuperset
 
 
 def is_traced(*trees: Any) -> bool:
-    return not _plain(trees) and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return _holds(jax.core.Tracer, trees)
 
 
 def in_jax(*trees: Any) -> bool:
     """Whether any leaf is a JAX array. Under a bare `grad`, what is `frozen` is one without being traced."""
-    return not _plain(trees) and namespace(*jax.tree.leaves(trees)) is jnp
+    return _holds(jax.Array, trees)
+
+
+def _holds(kind: type, trees: Sequence[Any]) -> bool:
+    if _all_plain(map(type, trees)) or _all_plain(map(type, leaves := jax.tree.leaves(trees))):
+        return False
+    return any(isinstance(leaf, kind) for leaf in leaves)
 
 
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
-    return np if _plain(arrays) or not any(isinstance(array, jax.Array) for array in arrays) else jnp
+    for array in arrays:
+        if type(array) not in _PLAIN and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def frozen(tree: T) -> T:
     """Stop derivatives, and leave concrete arrays concrete."""
-    if type(tree) in _PLAIN or _plain(jax.tree.leaves(tree)):
+    if type(tree) in _PLAIN or not is_traced(tree):
         return tree
     return jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree)
 
 
-def _plain(values: Iterable[Any]) -> bool:
-    """A small fit asks this hundreds of times, and `isinstance` with JAX's classes is slow."""
-    return _PLAIN.issuperset(map(type, values))
+def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`where`, for a single condition."""
+    if namespace(condition, if_true, if_false) is jnp:
+        return jnp.where(condition, if_true, if_false)
+    return if_true if condition else if_false
 
 
 def stack(trees: Sequence[T]) -> T:
@@ -53,8 +67,7 @@ def stack(trees: Sequence[T]) -> T:
 
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf; `index` may be traced."""
-    traced = namespace(index) is jnp
-    return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], tree)
+    return jax.tree.map(operator.itemgetter(index), jax.tree.map(jnp.asarray, tree) if in_jax(index) else tree)
 
 
 def each(function: Callable[[Any], T], count: int, traced: bool) -> T:

@@ -15,6 +15,8 @@ Names = tuple[str, ...] | None
 
 
 def is_sparse(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        return False
     sparse = sys.modules.get("scipy.sparse")  # whoever made a sparse matrix has imported it
     return sparse is not None and sparse.issparse(X)
 

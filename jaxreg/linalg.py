@@ -15,7 +15,7 @@ from jaxreg.arrays import Array, namespace
 # The normal equations lose log10(amplification) digits. Up to here they are as accurate as QR.
 WELL_CONDITIONED = 200.0
 _PROBES = 3
-_LEAF = 48
+_TINY, _LEAF = 16, 48
 
 
 def cholesky(matrix: Array) -> Array:
@@ -62,7 +62,12 @@ def solve_positive(matrix: Array, rhs: Array) -> tuple[Array, Array, Array]:
     xp = namespace(matrix, rhs)
     triangle = cholesky(matrix)
     size = xp.sqrt(matrix.diagonal())[:, None]
-    solved = solve_factored(triangle, xp.concatenate([size * _probes(len(matrix), matrix.dtype), rhs], axis=1))
+    rhs = xp.concatenate([size * _probes(len(matrix), matrix.dtype), rhs], axis=1)
+    if xp is np and len(matrix) <= _TINY:  # a call to LAPACK costs more than the arithmetic
+        inverse = np.linalg.inv(triangle)
+        solved = inverse @ (inverse.T @ rhs)
+    else:
+        solved = solve_factored(triangle, rhs)
     amplification = xp.sqrt(((size * solved[:, :_PROBES]) ** 2).sum())
     return solved[:, _PROBES:], triangle, xp.fmin(amplification, np.inf)
 

@@ -148,7 +148,7 @@ class CrossValidation:
 def with_named_status(fit: Fit) -> Fit:
     """Give a single NumPy fit's status as a `Status`, which prints by name."""
     if isinstance(fit.status, np.ndarray | np.generic) and fit.status.ndim == 0:
-        return dataclasses.replace(fit, status=Status(int(fit.status)))
+        return Fit(**dict(vars(fit), status=Status(int(fit.status))))  # type: ignore[arg-type]
     return fit
 
 

@@ -112,7 +112,7 @@ def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:
     bad = moments.unrepresentable()
     if is_traced(bad):
         return ~bad.any()
-    if bad.any():
+    if np.count_nonzero(bad):
         if rows is not None and getattr(rows.X, "is_fully_addressable", True):
             require_finite(rows.X, "X", names)
             require_finite(rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y, "y")

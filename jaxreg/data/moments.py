@@ -61,9 +61,11 @@ class Moments:
         """(p + k,): which columns hold NaN or infinity, or have squares that overflow or vanish."""
         xp, variance = namespace(self.xx), self.variance
         limits = np.finfo(variance.dtype)
+        bad, tiny = ~(variance < np.inf), variance < limits.tiny / limits.eps
+        if xp is np and not np.count_nonzero(tiny):
+            return bad
         related = self.xy != 0
-        varies = (self.offset != 0) | xp.concatenate([related.any(1), related.any(0)])
-        return ~(variance < np.inf) | (varies & (variance < limits.tiny / limits.eps))
+        return bad | (tiny & ((self.offset != 0) | xp.concatenate([related.any(1), related.any(0)])))
 
 
 def measure(rows: Rows, diagonal: bool = False) -> Moments:
@@ -71,7 +73,7 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
     if rows.on_host:
         moments = _measure_about(rows, rows.origin(), diagonal)
         # The origin comes from a sample of the rows, which odd weights or a periodic order can mislead.
-        if (moments.offset**2 > 16 * moments.variance).any():
+        if np.count_nonzero(moments.offset**2 > 16 * moments.variance):
             return _measure_about(rows, moments.origin + moments.offset, diagonal)
         return moments
     # XLA stores the centred X in full, which costs more than the products: do it only if it is needed.

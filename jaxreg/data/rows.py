@@ -12,6 +12,7 @@ from jaxreg.frames import is_sparse
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64
+_ONES = np.ones(4096)
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +51,7 @@ class Rows:
         if not self.on_host:
             yield self if origin is None else Rows(self.X - origin[:p], self.y - origin[p:], self.weights)
             return
-        moves = origin is not None and bool(origin[:p].any())
+        moves = origin is not None and np.count_nonzero(origin[:p])
         for start in range(0, n, size):
             part = slice(start, start + size)
             X, y = self.X if size >= n else self.X[part], self.y[part]
@@ -93,7 +94,7 @@ class Rows:
 def column_sums(matrix: Array, weights: Array | None) -> Array:
     """weights (n,) @ matrix (n, m), in the form that each library runs fastest."""
     if namespace(matrix, weights) is np:
-        return (np.ones(matrix.shape[0]) if weights is None else weights) @ matrix
+        return (_ones(matrix.shape[0]) if weights is None else weights) @ matrix
     return (matrix if weights is None else weights[:, None] * matrix).sum(0)
 
 
@@ -106,6 +107,10 @@ def mean_of(matrix: Array, weights: Array | None) -> Array:
 def is_off_centre(matrix: Array, weights: Array | None, mean: Array) -> Array:
     """Whether any column's mean is more than two sd from zero."""
     return (5 * mean**2 > 4 * column_sums(matrix * matrix, weights) / _total(matrix, weights)).any()
+
+
+def _ones(count: int) -> np.ndarray:
+    return _ONES[:count] if count <= len(_ONES) else np.ones(count)
 
 
 def _total(matrix: Array, weights: Array | None) -> Array:

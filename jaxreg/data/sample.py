@@ -135,7 +135,9 @@ class Sample:
     def penalty_units(self) -> Array:
         """(p,) what a unit of z amounts to in the units that are penalised."""
         units, variance = self.settings.scales, self.moments.x_variance
-        if units is None:
+        if units is None and not in_jax(variance):
+            return self.varies.astype(variance.dtype)
+        if units is None:  # the same, with the derivative of the sd
             units = self.varies * namespace(variance).where(self.varies, variance, 1) ** 0.5
         return units / self.scale
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.arrays import Array, in_jax, namespace, precise
+from jaxreg.arrays import Array, in_jax, namespace, precise, select
 from jaxreg.data.sample import Sample
 from jaxreg.fitting.grid import Search, ridge_by_iteration, suits_closed_form
 from jaxreg.fitting.iterative import single_fit
@@ -78,10 +78,10 @@ def closed_form(problem: Problem, lam: Array, method: str) -> Fit:
     sample = problem.sample = problem.sample.by_shorter_side()
     outcome = (solve_wide if sample.by_columns else solve_tall)(sample, lam, method, problem.traced)
     params, error, rank, dependent = outcome
-    xp, deficient = namespace(error, dependent, lam), dependent.any() | ((lam == 0) & ~sample.varies.all())
-    status = xp.where(error <= MAX_ERROR, deficient * Status.RANK_DEFICIENT.value, Status.NOT_CONVERGED.value)
+    deficient = dependent.any() | ((lam == 0) & ~sample.varies.all())
+    status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
     if method in ("qr", "normal"):
-        status = xp.where(dependent.any() | ~(error < np.inf), Status.SINGULAR.value, status)
+        status = select(dependent.any() | ~(error < np.inf), int(Status.SINGULAR), status)
     if not problem.traced and status:
         _report(sample, Status(int(status)), method, outcome, unpenalised)
     return problem.result(params, status, 0, error, rank=rank if unpenalised else None)

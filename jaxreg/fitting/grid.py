@@ -25,6 +25,7 @@ METHODS = ("auto", "cd", "fista")
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
 APPROACH_TOL = 1e-3
+_HALVINGS = 0.5 ** np.arange(1, 28)
 _FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
 
 
@@ -126,7 +127,7 @@ def approach(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Arr
     lam, top = frozen((lam, least_zeroing(sample, sample.target, search.positive) / xp.maximum(l1_ratio, 1e-3)))
     if search.start is not None and not sample.may_have_free_columns:
         return xp.zeros(0, top.dtype)
-    steps = top * 0.5 ** np.arange(1, 28, dtype=top.dtype)
+    steps = top * _HALVINGS.astype(top.dtype)
     # Under a transform the number of steps is fixed; a repeated λ costs next to nothing.
     return xp.maximum(steps, lam) if in_jax(steps, lam) else steps[steps > 1.2 * lam]
 
@@ -183,6 +184,8 @@ def without_penalised_columns(sample: Sample, search: Search, traced: bool = Fal
 def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -> None:
     """Warn of the points of an eager fit that are unconverged or undetermined."""
     status = np.asarray(solutions.status)
+    if not np.count_nonzero(status):
+        return
     if (failed := status == Status.NOT_CONVERGED).any():
         place = f"lam={lams[failed][0]:.3g}" + (f" and {failed.sum() - 1} more" if failed.sum() > 1 else "")
         iterated = solutions.n_iter[failed].any()

@@ -50,8 +50,8 @@ def _descend(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Tra
     """One point is cheap, so once it has converged it is taken on towards a gap of tol²."""
     steps = grid.approach(sample, lam, l1_ratio, search)
     xp, tol = namespace(steps, lam, search.tol), frozen(search.tol)
-    lams = xp.concatenate([steps, xp.stack([frozen(lam)] * 2)])
-    tols = xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.stack([tol, tol**2])])
+    lams = xp.concatenate([steps, xp.full(2, frozen(lam))])
+    tols = xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.asarray([tol, tol**2])])
     trail = grid.walk(sample, Schedule(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
     if trail is None:
         return None

@@ -127,7 +127,7 @@ def _walk(
         # Between changes of sign the lasso is linear in λ, so extend the last segment.
         stride = jnp.where(lam_before > last_lam, jnp.minimum((last_lam - lam) / (lam_before - last_lam), 2), 0)
         guess = last + stride * (last - carry.before_last)
-        guess = jnp.where(jnp.sign(guess) == jnp.sign(last), guess, 0)
+        guess = jnp.where(guess * last > 0, guess, 0)
         here = objective._replace(l1=lam * objective.l1, l2=lam * objective.l2, tol=at(schedule.tols, i))
         earlier = at(carry.table[:, -1], i).astype(jnp.int32) if resume else 0
         allowed = jnp.minimum(schedule.max_iter - earlier, schedule.max_total - carry.spent)
