@@ -101,6 +101,18 @@ def _(axis_size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
     return _in_any_lane(flags.any()), False
 
 
+def jvp_of_moving(function: Callable[[Any], T], primal: Any, tangent: Any) -> tuple[T, T]:
+    """`jax.jvp` for a rule with `symbolic_zeros`: the leaves that stay still cost nothing."""
+    leaves, structure = jax.tree.flatten(primal)
+    changes = enumerate(jax.tree.leaves(tangent))
+    moving = {i: change for i, change in changes if not isinstance(change, jax.custom_derivatives.SymbolicZero)}
+
+    def of_moving(moved: dict[int, Array]) -> T:
+        return function(jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+
+
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Ask for the highest precision in every product: float32 means TF32 on a GPU, bfloat16 on a TPU."""
 
@@ -159,6 +171,17 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         return call
 
     return decorate
+
+
+def fused(function: Callable[P, T]) -> Callable[P, T]:
+    """Plain Python for NumPy arrays, and `jax.jit` for JAX's: outside `jit`, each operation would compile by itself."""
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return (jitted if in_jax(*args, *kwargs.values()) else function)(*args, **kwargs)
+
+    return call
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:

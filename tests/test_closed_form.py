@@ -227,6 +227,5 @@ def test_wide_problems_are_as_accurate_as_qr(decades):
         expected = [float(b) for b in rows.T * mpmath.lu_solve(rows * rows.T, mpmath.matrix(y.tolist()))]
     with pytest.warns(jaxreg.RankWarning):
         fit = jaxreg.ols(X, y, fit_intercept=False, standardize=False)
-    assert np.linalg.norm(fit.coef - expected) <= 40 * np.linalg.cond(X) * np.finfo(float).eps * np.linalg.norm(
-        expected
-    )
+    qr_error = np.linalg.cond(X) * np.finfo(float).eps * np.linalg.norm(expected)
+    assert np.linalg.norm(fit.coef - expected) <= 40 * qr_error

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
-from problems import gaussian
+from problems import gaussian, reference_ridge, some_weights
 
 import jaxreg
 
@@ -135,3 +135,16 @@ def test_cross_validation_error_in_the_data():
     check(error, X, y, w, modes=["rev"])
     check(lambda y: error(X, y, w, "loo"), y, modes=["rev"])
     assert np.isnan(jax.jit(jax.grad(lambda X: error(X, y, None, "loo")))(X)).all()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_rows_long_enough_to_go_by_chunks(weighted):
+    X, y = gaussian(70_001, 30)
+    X, weights = X + 1e4, some_weights(len(y)) if weighted else None
+
+    def fit(X, y):
+        return jaxreg.ridge(X, y, 0.1, sample_weight=weights).coef
+
+    np.testing.assert_allclose(jax.jit(fit)(X, y), reference_ridge(X, y, 0.1, weights)[0], atol=1e-10)
+    check_grads(jax.jit(fit), (X, y), order=1, eps=1e-3)
+    jax.export.export(jax.jit(fit), platforms=["cuda", "tpu"])(X, y)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, namespace
 from jaxreg.data.rows import Rows, is_off_centre, mean_of
-from jaxreg.data.sums import sums_about
+from jaxreg.data.sums import suits_chunks, sums_about
 
 
 @jax.tree_util.register_dataclass
@@ -76,12 +76,12 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
         if np.count_nonzero(moments.offset**2 > 16 * moments.variance):
             return _measure_about(rows, moments.origin + moments.offset, diagonal)
         return moments
-    # XLA stores the centred X in full, which costs more than the products: do it only if it is needed.
+    # Unless it goes by chunks, XLA stores the centred X in full, which costs more than the products.
     X, y, weights = frozen((rows.X, rows.y, rows.weights))
     x_origin, y_origin = mean_of(X, weights), mean_of(y, weights)
     rows, zero = replace(rows, y=rows.y - y_origin), jnp.zeros(len(x_origin) + len(y_origin), x_origin.dtype)
     moments = fall_back(
-        is_off_centre(X, weights, x_origin),
+        suits_chunks(rows, diagonal) or is_off_centre(X, weights, x_origin),
         lambda: _measure_about(rows, zero.at[: len(x_origin)].set(x_origin), diagonal),
         lambda: _measure_about(rows, None, diagonal),
     )

@@ -1,12 +1,15 @@
 """Weighted sums of the columns and of their products, in the form that each library runs fastest."""
 
+import functools
 import math
 from collections.abc import Iterable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxreg.arrays import Array, namespace
+from jaxreg.arrays import Array, jvp_of_moving, namespace, precise
 from jaxreg.data import tiles
 from jaxreg.data.rows import Rows, column_sums
 from jaxreg.frames import is_sparse
@@ -23,7 +26,7 @@ def sums_about(rows: Rows, origin: Array | None, diagonal: bool) -> Sums:
     """The sums of the rows less `origin` (p + k,), block by block."""
     (n, p), k = rows.X.shape, rows.y.shape[1]
     if not rows.on_host:
-        return _sums_by_tree(next(rows.blocks(origin)), diagonal)
+        return _sums_by_chunks(rows, origin) if suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
     suits_tiles = n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and not diagonal and not is_sparse(rows.X)
     if suits_tiles and tiles.are_quick():
         return _sums_in_threads(rows, origin)
@@ -69,15 +72,48 @@ def _sums_by_tiles(block: Rows) -> Sums:
     return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
 
 
-def _sums_by_tree(rows: Rows, diagonal: bool) -> Sums:
-    """XLA adds up a product term by term, which over ten million float32 rows is off by 1%."""
+def suits_chunks(rows: Rows, diagonal: bool) -> bool:
+    """Whether these device rows are so many that they are centred a chunk at a time, which costs next to nothing."""
+    return not diagonal and len(rows.y) >= 4 * _chunk_size(rows)
+
+
+def _chunk_size(rows: Rows) -> int:
+    return 4 * rows.block_size
+
+
+@jax.custom_jvp
+def _sums_by_chunks(rows: Rows, origin: Array | None) -> Sums:
+    def chunk_by_chunk(rows: Rows, origin: Array | None) -> Sums:
+        n, size = len(rows.y), _chunk_size(rows)
+
+        def of_chunk(start: Array) -> Sums:
+            return _sums_at_once(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows), origin)
+
+        sums = lax.map(of_chunk, jnp.arange(0, n - size + 1, size))
+        return _with_rest(sums, _sums_at_once(rows.take(slice(n - n % size, None)), origin))
+
+    return lax.platform_dependent(rows, origin, cpu=chunk_by_chunk, default=_sums_at_once)
+
+
+@functools.partial(_sums_by_chunks.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Rows, Array], tangents: tuple[Rows, Array]) -> tuple[Sums, Sums]:
+    """In reverse mode each chunk would give an array the size of X."""
+    return jvp_of_moving(precise(lambda arguments: _sums_at_once(*arguments)), primals, tangents)
+
+
+def _sums_at_once(rows: Rows, origin: Array | None, diagonal: bool = False) -> Sums:
+    """XLA adds up a product term by term, which over ten million float32 rows is off by 1%: so, by a tree."""
+    rows = next(rows.blocks(origin))
     n, size = len(rows.y), max(_LEAF_ROWS, 4 * rows.X.shape[1])
     if n <= 2 * size or rows.X.dtype == np.float64:
         return _sums(rows, diagonal)
     leaves = jax.tree.map(lambda a: a[: n - n % size].reshape(-1, size, *a.shape[1:]), rows)
     sums = jax.vmap(lambda leaf: _sums(leaf, diagonal))(leaves)
-    rest = _sums(rows.take(slice(n - n % size, None)), diagonal)
-    return tuple(each.sum(0) + last for each, last in zip(sums, rest, strict=True))
+    return _with_rest(sums, _sums(rows.take(slice(n - n % size, None)), diagonal))
+
+
+def _with_rest(stacked: Sums, rest: Sums) -> Sums:
+    return tuple(each.sum(0) + last for each, last in zip(stacked, rest, strict=True))
 
 
 def _sums(block: Rows, diagonal: bool) -> Sums:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.arrays import Array, frozen, precise
+from jaxreg.arrays import Array, frozen, jvp_of_moving, precise
 from jaxreg.data.sample import Sample
 from jaxreg.linalg import solve_factored, solve_on_support
 from jaxreg.solvers.columns import operator_of
@@ -54,15 +54,7 @@ def _attached(positive: bool, conditions: _Conditions, z: Array, *_: Array) -> A
 
 @functools.partial(_attached.defjvp, symbolic_zeros=True)
 def _(positive: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    leaves, structure = jax.tree.flatten(primals[0])
-    changes = enumerate(jax.tree.leaves(tangents[0]))
-    moving = {i: change for i, change in changes if not isinstance(change, jax.custom_derivatives.SymbolicZero)}
-
-    def solution(moved: dict[int, Array]) -> Array:
-        conditions = jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return _newton_step(positive, conditions, *primals[1:])
-
-    return jax.jvp(solution, ({i: leaves[i] for i in moving},), (moving,))
+    return jvp_of_moving(lambda conditions: _newton_step(positive, conditions, *primals[1:]), primals[0], tangents[0])
 
 
 @functools.partial(jax.jit, static_argnums=0)
