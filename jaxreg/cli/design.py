@@ -26,8 +26,7 @@ class InMemory:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
         self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
         self._rows, self._labels = training.encode(raw), folds.labels(raw, 0)
-        X, y, weights = self._rows
-        self.x_sd, self.y_sd = _sd(X, weights), float(_sd(y, weights))
+        self.x_sd, self.y_sd = _sds(self._rows)
 
     def whole(self) -> Arguments:
         X, y, weights = self._rows
@@ -157,6 +156,10 @@ def _summarise(blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds) -> l
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the fit names a column that is too large
-def _sd(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    moved = values - values[0]  # makes the sd of a constant exactly zero
-    return np.average((moved - np.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights) ** 0.5
+def _sds(encoded: Rows) -> tuple[np.ndarray, float]:
+    # These load JAX, which should wait until the table is being parsed.
+    from jaxreg.data import moments, rows
+
+    X, y, weights = encoded
+    found = moments.measure(rows.Rows(X, y[:, None], weights), diagonal=True)
+    return found.x_variance**0.5, float(found.yy[0] ** 0.5)
