@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg.arrays import Array, namespace
+from jaxreg.arrays import Array, fused, namespace
 
 # The normal equations lose log10(amplification) digits. Up to here they are as accurate as QR.
 WELL_CONDITIONED = 200.0
@@ -52,6 +52,7 @@ def solve_factored(triangle: Array, rhs: Array) -> Array:
     return solve_triangle(triangle, solve_triangle(triangle, rhs, transpose=True))
 
 
+@fused
 def solve_positive(matrix: Array, rhs: Array) -> tuple[Array, Array, Array]:
     """Solve by Cholesky. Returns the solution (p, k), the triangle, and the amplification.
 
@@ -81,6 +82,7 @@ def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Arra
     return solve_factored(cholesky(gram * (support & support[:, None]) + jnp.diag(diagonal)), rhs[:, None])[:, 0]
 
 
+@fused
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
     if namespace(matrix, diagonal) is jnp:
         return matrix + jnp.diag(diagonal)

@@ -21,15 +21,24 @@ def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most:
     if array.shape != shape:
         wanted = f"have shape {shape}" if shape else "be one number"
         raise ValueError(f"{name} must {wanted}, but has shape {array.shape}")
-    traced = is_traced(array)
-    array = array.astype(jax.dtypes.canonicalize_dtype(dtype)) if traced else np.asarray(array, dtype)
-    usable = (array >= 0) & (array <= most) & (array < np.inf)
-    if traced:
-        return array * usable, usable.all()  # a negative penalty would keep a solver running
-    if not usable.all():
+    if is_traced(array):
+        return _zero_if_unusable(array.astype(jax.dtypes.canonicalize_dtype(dtype)), most)
+    array = np.asarray(array, dtype)
+    if not (usable := _in_range(array, most)).all():
         wanted = "finite and not negative" if most == np.inf else f"between 0 and {most:g}"
         raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
     return array, True
+
+
+def _in_range(array: Array, most: float) -> Array:
+    return (array >= 0) & (array <= most) & (array < np.inf)
+
+
+@jax.jit
+def _zero_if_unusable(array: Array, most: float) -> tuple[Array, Array]:
+    """A negative penalty would keep a solver running."""
+    usable = _in_range(array, most)
+    return array * usable, usable.all()
 
 
 def require_choice(value: Any, name: str, choices: Collection[str]) -> None:

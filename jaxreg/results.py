@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced, namespace, precise, take
+from jaxreg.arrays import Array, fused, is_traced, namespace, precise, take
 from jaxreg.frames import Names, as_matrix, as_numbers, is_sparse, read_weights, require_finite
 from jaxreg.status import Status
 
@@ -75,11 +75,7 @@ class _Solution:
             weights = xp.asarray(read_weights(sample_weight, shape[0])[0], predicted.dtype)
             if not is_traced(weights) and not weights.any():
                 raise ValueError("sample_weight is zero for every row")
-        residual = y - predicted.reshape(*predicted.shape[:rows_axis], *y.shape)
-        error = xp.average(residual**2, axis=-2, weights=weights)
-        moved = y - y.max(axis=0)  # makes the variance of a constant exactly zero
-        variance = xp.average((moved - xp.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
-        return (1 - xp.where(variance > 0, error / xp.where(variance > 0, variance, 1), xp.sign(error))).mean(-1)
+        return _r_squared(y, predicted.reshape(*predicted.shape[:rows_axis], *y.shape), weights)
 
 
 @jax.tree_util.register_dataclass
@@ -143,6 +139,16 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         return _describe(self, "lam_min", "lam_1se", "l1_ratio", "lams", "mean_error", "fit")
+
+
+@fused
+def _r_squared(y: Array, predicted: Array, weights: Array | None) -> Array:
+    """For y (n, k) and predictions (…, n, k)."""
+    xp = namespace(y, predicted)
+    error = xp.average((y - predicted) ** 2, axis=-2, weights=weights)
+    moved = y - y.max(axis=0)  # makes the variance of a constant exactly zero
+    variance = xp.average((moved - xp.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
+    return (1 - xp.where(variance > 0, error / xp.where(variance > 0, variance, 1), xp.sign(error))).mean(-1)
 
 
 def with_named_status(fit: Fit) -> Fit:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, namespace, take
+from jaxreg.arrays import Array, frozen, fused, namespace, take
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid
 from jaxreg.fitting.grid import Search, Solutions
@@ -48,14 +48,21 @@ def _try_few_columns(problem: Problem, lam: Array, l1_ratio: Array, search: Sear
 
 def _descend(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Trail | None:
     """One point is cheap, so once it has converged it is taken on towards a gap of tol²."""
-    steps = grid.approach(sample, lam, l1_ratio, search)
-    xp, tol = namespace(steps, lam, search.tol), frozen(search.tol)
-    lams = xp.concatenate([steps, xp.full(2, frozen(lam))])
-    tols = xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.asarray([tol, tol**2])])
+    lams, tols = _points(grid.approach(sample, lam, l1_ratio, search), *frozen((lam, search.tol)))
     trail = grid.walk(sample, Schedule(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
-    if trail is None:
-        return None
-    # The polish may run out of iterations; the point before it is then the one with a certificate.
+    return trail and _last_certified(trail)
+
+
+@fused
+def _points(steps: Array, lam: Array, tol: Array) -> tuple[Array, Array]:
+    xp = namespace(steps, lam, tol)
+    lams = xp.concatenate([steps, xp.full(2, lam)])
+    return lams, xp.concatenate([xp.full(len(steps), grid.APPROACH_TOL, lams.dtype), xp.asarray([tol, tol**2])])
+
+
+@fused
+def _last_certified(trail: Trail) -> Trail:
+    """The polish may run out of iterations; the point before it is then the one with a certificate."""
     xp, polished = namespace(trail.z), trail.passed[-1:]
     return Trail(
         z=xp.where(polished[..., None], trail.z[-1], trail.z[-2]),

@@ -65,10 +65,8 @@ class Problem:
         if self.y_shift is not None:
             intercept = intercept + self.y_shift
         if self.traced:
-            status = jnp.where(self.valid & self.sample.valid, status, Status.INVALID_INPUT.value)
-            poison = jnp.where(status >= Status.DIVERGED.value, jnp.nan, 1).astype(jnp.asarray(coef).dtype)
-            coef, intercept = coef * poison[..., None, None], intercept * poison[..., None]
-            optimality = optimality * poison
+            verdict = _poisoned((self.valid, self.sample.valid), status, coef, intercept, optimality)
+            status, coef, intercept, optimality = verdict
         if self.single_target:
             coef, intercept = coef[..., 0, :], intercept[..., 0]
         status, n_iter = namespace(status).asarray(status, int), namespace(n_iter).asarray(n_iter, np.int32)
@@ -101,6 +99,13 @@ class Problem:
             return jnp.asarray(leaf) if self.traced else jax.device_put(leaf, place)
 
         return jax.tree.map(convert, result)
+
+
+@jax.jit
+def _poisoned(valid: tuple[Array, Array], status: Array, coef: Array, intercept: Array, optimality: Array) -> Any:
+    status = jnp.where(valid[0] & valid[1], status, Status.INVALID_INPUT.value)
+    poison = jnp.where(status >= Status.DIVERGED.value, jnp.nan, 1).astype(coef.dtype)
+    return status, coef * poison[..., None, None], intercept * poison[..., None], optimality * poison
 
 
 def prepare(
