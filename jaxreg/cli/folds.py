@@ -30,7 +30,8 @@ class Folds:
         """(rows,) the fold of each row in a raw block that starts at `first_row`."""
         if self.edges is not None:
             return np.searchsorted(self.edges, raw[KEY], side="right").astype(np.uint8)
-        return _dealt(self.count).take(first_row + np.arange(raw.shape[1]), mode="wrap")
+        dealt = _dealt(self.count)  # "wrap" subtracts the length until the index fits, so start within it
+        return dealt.take(first_row % len(dealt) + np.arange(raw.shape[1]), mode="wrap")
 
 
 @functools.cache
