@@ -166,6 +166,16 @@ def test_supports_too_ill_conditioned_for_descent(lam):
     assert np.count_nonzero(fit.coef) == 39
 
 
+@pytest.mark.parametrize(("method", "lam"), [("auto", 1e-7), ("cd", 1e-2), ("fista", 1e-2)])
+def test_targets_solved_in_groups(method, lam):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (200, 1))
+    powers, Y = x ** np.arange(1, 11), np.sin(np.arange(11) * x) + 0.1 * rng.standard_normal((200, 11))
+    fit = jaxreg.lasso(powers, Y, lam, method=method)
+    for y, coef, intercept in zip(Y.T, fit.coef, fit.intercept, strict=True):
+        assert_optimal(powers, y, jaxreg.Params(coef, intercept), lam)
+
+
 def test_a_support_far_larger_than_the_rows():
     X, y = gaussian(20, 3000)
     assert_optimal(X, y, fit := jaxreg.elastic_net(X, y, 1.0, 0.002), 1.0, 0.002)

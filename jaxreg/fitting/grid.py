@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
@@ -14,9 +13,10 @@ from jaxreg.solvers import implicit
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.conjugate import ridge_grid
-from jaxreg.solvers.continuation import Schedule, Trail, follow
+from jaxreg.solvers.continuation import Schedule, Trail
 from jaxreg.solvers.direct import MAX_ERROR
-from jaxreg.solvers.operators import Operator
+from jaxreg.solvers.launch import follow, follow_together
+from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.solvers.working_set import follow_by_working_set
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
@@ -25,6 +25,7 @@ METHODS = ("auto", "cd", "fista")
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
 APPROACH_TOL = 1e-3
+_MANY_TARGETS, _NARROW = 3, 128  # from this k, and up to this p, targets are solved in groups
 _HALVINGS = 0.5 ** np.arange(1, 28)
 _FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
 
@@ -149,16 +150,23 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) ->
     elif columns is None or traced:
         operator = frozen(operator_of(sample))
 
+    positive = np.bool_(search.positive)
+
     def for_target(index: Any) -> Trail | None:
         target, variance, start = take((targets, variances, starts), index)
-        objective = Objective(target, variance, *weights, np.bool_(search.positive), None)
+        objective = Objective(target, variance, *weights, positive, None)
         if columns and operator is None:
             trail = follow_by_working_set(columns, objective, schedule, start, search.method)
             if trail or len(start) <= len(columns.share):
                 return trail
         return follow(operator or operator_of(sample), objective, schedule, start, search.method)
 
-    trails = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), each(for_target, len(targets), traced))
+    if isinstance(operator, Gram) and not traced and len(targets) >= _MANY_TARGETS and len(sample.scale) <= _NARROW:
+        objective = Objective(targets, variances, *weights, positive, None)
+        trails: Any = follow_together(operator, objective, schedule, starts, search.method)
+    else:
+        trails = each(for_target, len(targets), traced)
+    trails = trails and Trail(*(leaf.swapaxes(0, 1) for leaf in trails))
     if trails is None or (not traced and search.method != "fista"):  # only FISTA can move a constant column
         return trails
     return trails._replace(z=trails.z * sample.varies)

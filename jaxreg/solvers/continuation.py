@@ -1,5 +1,6 @@
 """The one loop down a grid of λ that every L1 fit runs, each point starting from those before it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,14 +10,13 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxreg.arrays import Array, aligned_zeros, compiled, in_jax
+from jaxreg.arrays import Array, compiled
 from jaxreg.solvers import coordinate, fista, newton
 from jaxreg.solvers.certificate import Certificate, Objective
 from jaxreg.solvers.loops import at, put
 from jaxreg.solvers.operators import Gram, Operator
 
-_FOREVER = 2**31 - 1
-_PADDED_SIZES = 32, 64, 128
+FOREVER = 2**31 - 1
 
 
 class Schedule(NamedTuple):
@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     lams: Array  # (L,), descending
     tols: Array  # (L,)
     max_iter: Array  # for each point
-    max_total: Array = _FOREVER  # for all points together
+    max_total: Array = FOREVER  # for all points together
     length: Array = None  # set by `follow`, which may pad the arrays
 
 
@@ -45,50 +45,27 @@ class _Progress(NamedTuple):
     table: Array  # (L, p + 3) the fields of a `Trail` side by side: one array compiles and returns faster than four
 
 
-def follow(operator: Operator, objective: Objective, schedule: Schedule, start: Array, method: str) -> Trail:
-    """Solve at each λ, which multiplies the objective's `l1` and `l2`. `start` is (p,).
-
-    "auto" descends, and if that stalls on a Gram matrix, takes Newton steps for the rest of the way.
-    """
-    on_host, length, p = not in_jax(operator, objective, schedule, start), len(schedule.lams), len(start)
-    max_iter, max_total = np.int32(min(schedule.max_iter, _FOREVER)), np.int32(min(schedule.max_total, _FOREVER))
-    schedule = Schedule(schedule.lams, schedule.tols, max_iter, max_total, np.int32(length))
-    can_rescue = method == "auto" and isinstance(operator, Gram)
-    # Give up on descent once it has cost about as much as a few dozen factorisations.
-    patience = np.int32(max(300, p) if can_rescue else _FOREVER)
-    if on_host:
-        operator, objective, schedule, start = _in_common_shapes(operator, objective, schedule, start)
-        method = "cd" if method == "auto" else method
-    table, reached = _descend(operator, objective, schedule, start, patience, method=method)
-    if can_rescue and (not on_host or reached < length):
-        table = _rescue(operator, objective, schedule, table, reached)
-    table = table[:length]
-    return Trail(table[:, :p], table[:, -3], table[:, -2] > 0, table[:, -1].astype(np.int32))
-
-
-def _in_common_shapes(operator: Operator, objective: Objective, schedule: Schedule, start: Array) -> tuple[Any, ...]:
-    """Pad the grid, and a small Gram matrix, so that most calls find their loop already compiled."""
-    p, length = len(start), len(schedule.lams)
-    points = np.zeros((2, length + -length % (128 if p <= 1024 else 16)), start.dtype)
-    points[0, :length], points[1, :length] = schedule.lams, schedule.tols
-    if isinstance(operator, Gram) and p < _PADDED_SIZES[-1]:
-        size = next(size for size in _PADDED_SIZES if size >= p)
-        matrix, vectors = aligned_zeros((size, size), start.dtype), np.zeros((4, size), start.dtype)
-        matrix[:p, :p], vectors[:, :p] = operator.matrix, (objective.target, objective.l1, objective.l2, start)
-        operator, start = Gram(matrix), vectors[3]
-        objective = Objective(vectors[0], objective.variance, vectors[1], vectors[2], objective.positive, None)
-    return operator, objective, Schedule(points[0], points[1], *schedule[2:]), start
+def as_trail(table: Array, p: int) -> Trail:
+    return Trail(table[..., :p], table[..., -3], table[..., -2] > 0, table[..., -1].astype(np.int32))
 
 
 @compiled("method")
-def _descend(*arguments: Any, method: str) -> tuple[Array, Array]:
+def descend(*arguments: Any, method: str) -> tuple[Array, Array]:
+    """`_walk` with the solver that `method` names."""
     if method == "auto":
         return lax.platform_dependent(*arguments, cpu=_by_coordinates, default=_by_fista)
     return {"cd": _by_coordinates, "fista": _by_fista}[method](*arguments)
 
 
+@compiled("method")
+def descend_each(*arguments: Any, method: str) -> tuple[Array, Array]:
+    """The same for several targets, each with its own start and length."""
+    axes = None, Objective(0, 0, None, None, None, None), Schedule(None, None, None, None, 0), 0, None
+    return jax.vmap(functools.partial(descend, method=method), axes)(*arguments)
+
+
 def _by_fista(operator: Operator, objective: Objective, schedule: Schedule, start: Array, patience: Array) -> Any:
-    patience = 10 * jnp.minimum(patience, _FOREVER // 10)  # its steps are weaker than sweeps
+    patience = 10 * jnp.minimum(patience, FOREVER // 10)  # its steps are weaker than sweeps
     return _walk(fista.solve, operator, objective, schedule, start, patience)
 
 
@@ -106,8 +83,9 @@ def _by_coordinates(*arguments: Any) -> tuple[Array, Array]:
 
 @compiled()
 @jax.custom_batching.sequential_vmap  # see `fall_back` on batched factorisations
-def _rescue(operator: Gram, objective: Objective, schedule: Schedule, table: Array, reached: Array) -> Array:
-    return _walk(newton.solve, operator, objective, schedule, at(table, reached)[:-3], _FOREVER, (table, reached))[0]
+def rescue(operator: Gram, objective: Objective, schedule: Schedule, table: Array, reached: Array) -> Array:
+    """The table, completed by Newton steps from the point that descent `reached`."""
+    return _walk(newton.solve, operator, objective, schedule, at(table, reached)[:-3], FOREVER, (table, reached))[0]
 
 
 def _walk(

@@ -24,7 +24,8 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
     first = second = 0
     for share, images, y in blocks:
         squares = _held_out_residuals(family, lams, frozen(share), images, y, coordinates) ** 2
-        squares = squares if per_target else squares[..., 0] if k == 1 else squares.mean(-1)
+        if not per_target:
+            squares = squares[..., 0] if k == 1 else namespace(squares).einsum("mlk->ml", squares) / k
         first = first + squares.sum(0)
         second = second + _over_rows(1 / namespace(share).where(share > 0, frozen(share), 1), squares**2)
     if is_traced(sample.rows.X, sample.rows.weights):
@@ -62,8 +63,11 @@ def _held_out_residuals(
     # The loss is a mean, so against the other rows the penalty is lighter by this row's share.
     uniform = sample.rows is not None and sample.rows.weights is None
     lighter = (1 - (share.max(keepdims=True) if uniform else share))[:, None] * xp.maximum(lams, eps**3)
-    inverse = 1 / (spectrum.values + lighter[..., None] * spectrum.shrinks)  # (1 or m, L, r)
-    shrunk = inverse * spectrum.shrinks
+    if sample.may_have_free_columns:
+        inverse = 1 / (spectrum.values + lighter[..., None] * spectrum.shrinks)  # (1 or m, L, r)
+        shrunk = inverse * spectrum.shrinks
+    else:
+        inverse = shrunk = 1 / (spectrum.values + lighter[..., None])
     if uniform:
         moves = (shrunk[0].T[..., None] * coordinates[:, None]).reshape(len(coordinates), -1)
         extra_slack, extra_misfit = squared @ shrunk[0].T, (images @ moves).reshape(len(y), len(lams), -1)

@@ -5,7 +5,8 @@ import numpy as np
 from jaxreg.arrays import Array, aligned_zeros, take
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns
-from jaxreg.solvers.continuation import Schedule, Trail, follow
+from jaxreg.solvers.continuation import Schedule, Trail
+from jaxreg.solvers.launch import follow
 from jaxreg.solvers.operators import Gram
 
 _SMALLEST = 128
