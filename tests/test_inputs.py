@@ -166,6 +166,6 @@ import jaxreg
 X = np.random.default_rng(0).standard_normal((20, 3))
 jaxreg.ols(X, X[:, 0]), jaxreg.lasso(X, X[:, 0], 0.1)
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"sklearn", "pandas", "matplotlib", "duckdb"} & set(sys.modules)
+assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

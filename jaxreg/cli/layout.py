@@ -3,10 +3,8 @@
 import csv
 import io
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 Record = tuple[int, list[str]]  # the line that a row ends on, and its fields
@@ -53,26 +51,17 @@ def _sniff_separator(head: str) -> str:
     candidates = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines) > 0]
     if not candidates:
         return " " if len(lines) > 1 and all(" " in line for line in lines) else ","
-    # Commas also occur within names and numbers, so they yield to another mark that every line has equally often.
-    steady = [mark for mark in candidates if mark != "," and len({line.count(mark) for line in lines}) == 1]
-    if len(steady or candidates) == 1:
-        return (steady or candidates)[0]
 
-    import duckdb  # slow to load, and most files leave no doubt
+    def evenness(mark: str) -> tuple[int, bool]:
+        """How many rows reach the usual width. Commas also occur within names and numbers, so they lose a tie."""
+        rows = [fields for _, fields in records("\n".join(lines), mark, strict=False)]
+        width = max(_usual_width(rows), 2)
+        return sum(len(row) >= width for row in rows), mark != ","
 
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("\n".join(lines), encoding="utf-8")
-        # One ragged row makes the plain sniffer see a single column; the other two modes allow for it.
-        for mode in ("", ", ignore_errors = true", ", null_padding = true"):
-            query = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true{mode})"
-            try:
-                [(separator, width)] = database.execute(query, [str(sample)]).fetchall()
-            except duckdb.Error:
-                continue
-            if width > 1:
-                return separator
-    raise ValueError(f"the separator could be any of {candidates}; say which with --separator")
+    best = max(map(evenness, candidates))
+    if len(tied := [mark for mark in candidates if evenness(mark) == best]) > 1:
+        raise ValueError(f"the separator could be any of {tied}; say which with --separator")
+    return tied[0]
 
 
 def _filled(fields: list[str]) -> int:

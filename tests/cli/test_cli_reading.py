@@ -209,6 +209,15 @@ def test_commas_in_names_and_numbers_are_not_the_separator(read):
     assert read("a, m;b, m;y\n1,5;2,5;3\n2,5;1,1;4\n") == {"a, m": [1.5, 2.5], "b, m": [2.5, 1.1], "y": [3, 4]}
 
 
+def test_a_mark_in_every_text_is_not_the_separator(read):
+    assert read("Report\ntags,y\na|b,1\na|c,2\na|b,3,\n") == {"tags=a|c": [0, 1, 0], "y": [1, 2, 3]}
+
+
+def test_two_marks_that_fit_equally_well_are_a_doubt(read):
+    with pytest.raises(ValueError, match="say which with --separator"):
+        read("a|b;y\n1|2;3\n4|5;6\n")
+
+
 def test_names_are_not_patterns(read):
     columns = read("^a.*$,*,y\n?,a,1\n2,b,2\n4,a,3\n")
     assert list(columns.values()) == [[3, 2, 4], [1, 0, 0], [0, 1, 0], [1, 2, 3]]

@@ -119,7 +119,7 @@ def test_plain_fit_in_a_new_process_loads_nothing_heavy(table, tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "coefficient" in done.stdout
     assert "polars" in loaded
-    assert not loaded & {"sklearn", "matplotlib", "pandas", "scipy.stats", "duckdb", "optax"}
+    assert not loaded & {"sklearn", "matplotlib", "pandas", "scipy.stats", "optax"}
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
