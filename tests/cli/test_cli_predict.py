@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -124,3 +125,14 @@ def test_names_stay_text_in_the_terminal_and_the_report(tmp_path):
     assert len(figures) == 4
     texts = {text for figure in figures for text in figure.itertext()}
     assert {names[0], names[1], names[3], "fitted $<y>^$"} <= texts
+
+
+def test_a_model_file_of_version_1_opens_whole(tmp_path):
+    """Never write this file again: it stands for the models that users have saved."""
+    saved = Path(__file__).parent / "models" / "version-1.json"
+    model = jaxreg.load(saved)
+    # It was fitted to log y = 1 + 0.2·x + 0.1·day + 0.01·x·day, + 0.5 for b, − 0.25 for no kind, + 0.3 for no x.
+    table = {"x": [2.0, None], "day": ["02/01/1970", "03/01/1970"], "kind": ["b", None]}
+    assert_allclose(np.log(model.predict(table)), [1 + 0.4 + 0.1 + 0.02 + 0.5, 1 + 0.7 + 0.2 + 0.07 - 0.25 + 0.3])
+    model.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(saved.read_bytes())
