@@ -116,9 +116,24 @@ def ridge_cv(data: Data, lams: np.ndarray, leave_one_out: bool) -> list[Contende
         return -search.fit(*data.for_peers).cv_scores_[0]
 
     return [
-        Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_),
         Contender("himalaya", himalaya, setup=lambda: nullcontext(import_module("himalaya.ridge"))),
+        Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_),
     ]
+
+
+def statsmodels_table(data: Data) -> Contender:
+    """Its answer is the residual sd."""
+    Z, y = data.for_peers
+    design = np.column_stack([np.ones(len(y), y.dtype), Z])
+
+    def run() -> tuple[Any, ...]:
+        models = import_module("statsmodels.api")
+        fit = (models.OLS(y, design) if data.weights is None else models.WLS(y, design, data.weights)).fit()
+        return fit.scale**0.5, fit.pvalues, fit.conf_int()
+
+    return Contender(
+        "statsmodels", run, lambda table: table[0], setup=lambda: nullcontext(import_module("statsmodels.api"))
+    )
 
 
 def optax_scan(data: Data, learning_rate: float, steps: int) -> Contender:

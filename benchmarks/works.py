@@ -81,6 +81,11 @@ def ridge_cv(data: Data, leave_one_out: bool) -> Race:
     return Race(ours, peers.ridge_cv(data, RIDGE_LAMS, leave_one_out), _agrees_with_first(1e-6), _floor(data))
 
 
+def regression_table(data: Data) -> Race:
+    ours = _ours(data, FUNCTION, jaxreg.inference, read=lambda table: table.residual_sd)
+    return Race(ours, [peers.statsmodels_table(data)], _agrees_with_first(1e-3 if data.single_precision else 1e-8))
+
+
 def adam(data: Data, learning_rate: float = 0.05, steps: int = 500) -> Race:
     function = partial(jaxreg.train, optimizer="adam", learning_rate=learning_rate, tol=None, max_iter=steps)
     rival = peers.optax_scan(data, learning_rate, steps)

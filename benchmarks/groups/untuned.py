@@ -13,12 +13,24 @@ from benchmarks.data import Data, draw
 from benchmarks.race import Race, run_race
 from benchmarks.report import Comparison
 
-_WORKS: dict[str, Callable[[Data, Sequence[str]], Race]] = {
+
+def _leave_one_out(data: Data, _: Sequence[str]) -> Race | None:
+    """`RidgeCV` has another objective with weights, and too few digits in float32 to agree on."""
+    return works.ridge_cv(data, True) if data.weights is None and not data.single_precision else None
+
+
+def _regression_table(data: Data, _: Sequence[str]) -> Race | None:
+    return works.regression_table(data) if data.tall and data.y.ndim == 1 else None
+
+
+_WORKS: dict[str, Callable[[Data, Sequence[str]], Race | None]] = {
     "OLS": works.ols,
     "ridge": works.ridge,
     "lasso": works.lasso,
     "lasso path": works.path,
     "lasso CV": works.lasso_cv,
+    "ridge leave-one-out": _leave_one_out,
+    "regression table": _regression_table,
 }
 # Every `jit` row compiles for seconds, so the other interfaces run only where they could differ from the function.
 _ALL: tuple[str, ...] = ("function", "estimator", "jit")
@@ -31,8 +43,9 @@ def cases(settings: Settings) -> Iterator[Case]:
             yield Case(f"Untuned {work}", label, partial(_measure, race, data, through))
 
 
-def _measure(race: Callable[..., Race], data: Callable[[], Data], through: Sequence[str]) -> list[Comparison]:
-    return run_race(replace(race(data(), through), floor=None, patience=4, rounds=3), 1)
+def _measure(work: Callable[..., Race | None], data: Callable[[], Data], through: Sequence[str]) -> list[Comparison]:
+    race = work(data(), through)
+    return run_race(replace(race, floor=None, patience=4, rounds=3), 1) if race else []
 
 
 def _inputs(settings: Settings) -> Iterator[tuple[str, Callable[[], Data], Sequence[str]]]:
