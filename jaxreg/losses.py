@@ -100,7 +100,7 @@ def _read_model(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
 
 def _read(value: Any, name: str, shape: tuple[int, ...], X: Array, most: float = np.inf) -> Array:
     array, usable = read_option(value, name, shape, float, most)
-    return _like(array if usable is True else jnp.where(usable, array, jnp.nan), X)
+    return _like(as_numbers(value, name) if usable is True else jnp.where(usable, array, jnp.nan), X)
 
 
 def _like(array: Array, X: Array) -> Array:

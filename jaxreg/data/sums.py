@@ -132,6 +132,6 @@ def _sums(block: Rows, diagonal: bool) -> Sums:
         xx = (X.T * weights) @ X  # no √w here: its derivative is NaN at a zero weight
     weighted_y = y if weights is None else y * weights[:, None]
     if y.shape[1] == 1:
-        xy, yy = (column_sums(each, weighted_y[:, 0]) for each in (X, y))
+        xy, yy = column_sums(X, weighted_y[:, 0]), column_sums(y, weighted_y[:, 0])
         return column_sums(X, weights), weighted_y.sum(0), xx, xy[:, None], yy
     return column_sums(X, weights), column_sums(y, weights), xx, (weighted_y.T @ X).T, column_sums(y * y, weights)

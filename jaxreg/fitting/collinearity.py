@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg.data.factor import triangularise
 from jaxreg.data.sample import Sample
 from jaxreg.fitting.dependencies import Collinearity, Combination, Dependency, Relation
+from jaxreg.linalg import solve_triangle
 from jaxreg.solvers.orthogonal import null_space
 
 # A unit combination of scaled columns with a smaller sd is a near dependence; its condition index is over 30.
@@ -72,11 +74,11 @@ def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np
 
 
 def _near_ties(r: np.ndarray, kept: np.ndarray) -> _Ties:
-    _, singular, vt = np.linalg.svd(r[:, kept], full_matrices=False)
-    columns = kept[_pivots(vt[singular < NEARLY].T)]
+    variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring blurs nothing near NEARLY
+    columns = kept[_pivots(combinations[:, variances < NEARLY**2])]
     others = np.setdiff1d(kept, columns)
     ties = _Ties(columns, np.zeros((len(columns), len(r))))
-    ties.terms[:, others] = np.linalg.lstsq(r[:, others], r[:, columns])[0].T
+    ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
     # A term smaller than what the whole sum misses is chance, not structure.
     size = abs(ties.terms)
     least = np.minimum(ties.misfit(r), size.max(axis=1) / 10)

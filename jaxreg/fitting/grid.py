@@ -79,7 +79,7 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
             return ridge_by_iteration(sample, lams, traced)
         return ridge_solutions(RidgeFamily(sample, lams.min()), lams, traced)
     xp = namespace(lams, search.tol)
-    order = xp.argsort(-frozen(lams))
+    order = (-xp.asarray(frozen(lams))).argsort(stable=True)
     descending = xp.asarray(lams)[order]
     if search.start is None and sample.may_have_free_columns:
         search = search._replace(start=without_penalised_columns(sample, search) / sample.scale)
@@ -90,8 +90,8 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
         [xp.full(len(steps), APPROACH_TOL, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)]
     )
     trail = walk(sample, Schedule(visited, tols, search.max_iter), l1_ratio, search)
-    kept = len(steps) + xp.argsort(order)
-    trail = take(trail, slice(len(steps), None) if not in_jax(order) and (np.diff(order) == 1).all() else kept)
+    in_order = xp is np and not np.count_nonzero(descending != lams)
+    trail = take(trail, slice(len(steps), None) if in_order else len(steps) + xp.argsort(order))
     return certified(sample, trail, lams, l1_ratio, search, traced)
 
 
@@ -138,11 +138,12 @@ def walk(sample: Sample, schedule: Schedule, l1_ratio: Array, search: Search) ->
 
     None if tall, dense rows were taken by columns, and the support grew too large for that to pay.
     """
-    weights = frozen((l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights))
-    targets, variances, schedule = frozen((sample.target * sample.varies, sample.moments.yy, schedule))
-    starts = 0 * targets if search.start is None else frozen(search.start) * sample.scale * sample.varies
+    weights = l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights
+    targets, variances = sample.target * sample.varies, sample.moments.yy
+    starts = 0 * frozen(targets) if search.start is None else frozen(search.start) * sample.scale * sample.varies
     starts = namespace(starts).maximum(starts, 0) if search.positive else starts
-    traced = in_jax(weights, targets, schedule, starts)
+    if traced := in_jax(*weights, targets, variances, starts, *schedule):
+        weights, targets, variances, schedule = frozen((weights, targets, variances, schedule))
     columns = Columns(sample) if sample.by_columns else None
     operator: Operator | None = None  # None leaves it to a working set
     if columns and len(columns.share) < len(sample.scale) <= _FEW_COLUMNS:

@@ -145,7 +145,7 @@ def _orthonormalise(sample: Sample, factor: Factor, collinearity: Collinearity) 
     Whatever the data determines has the same variance with them as without.
     """
     moments, p, first = sample.moments, len(factor.r), int(sample.settings.fit_intercept)
-    kept = np.setdiff1d(np.arange(p), [relation.column for relation in collinearity.exact_relations]).astype(int)
+    kept = np.delete(np.arange(p), np.array([relation.column for relation in collinearity.exact_relations], int))
     if len(kept) < p:
         reduced = triangularise(factor.r[:, kept], factor.qty)
         factor = reduced._replace(rss=reduced.rss + factor.rss)

@@ -18,7 +18,7 @@ def follow(operator: Operator, objective: Objective, schedule: Schedule, start: 
 
     "auto" descends, and if that stalls on a Gram matrix, takes Newton steps for the rest of the way.
     """
-    on_host, length, p = not in_jax(operator, objective, schedule, start), len(schedule.lams), len(start)
+    on_host, length, p = not in_jax(*operator, *objective, *schedule, start), len(schedule.lams), len(start)
     *problem, start, patience = _arguments(operator, objective, schedule, start, method, on_host)
     table, reached = descend(*problem, start, patience, method=_on_cpu(method) if on_host else method)
     if patience < FOREVER and (not on_host or reached < length):
