@@ -16,9 +16,10 @@ Array = Any  # NumPy's or JAX's
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# LLVM's higher levels add half to the compile time of these loops, and nothing to their speed.
+# LLVM's higher levels add up to half to the compile time of these loops, and nothing to their speed.
 # JAX takes compiler options only on an outermost `jit`.
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
+
 # A small fit asks about its arrays hundreds of times, and `isinstance` with JAX's classes is slow.
 _PLAIN = frozenset({np.ndarray, np.float64, np.float32, np.int32, np.int64, np.bool_, float, int, bool, type(None)})
 _all_plain = _PLAIN.issuperset

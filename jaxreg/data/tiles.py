@@ -6,6 +6,7 @@ small are multiplied where they lie, and several threads can work on them at onc
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -55,10 +56,11 @@ def in_threads(function: Callable[[Any], T], parts: Sequence[Any], most: int) ->
         for position, part in waiting:
             done[position] = function(part)
 
-    # An executor would leave this thread idle, and refuses work once the main thread has ended.
-    helpers = [Thread(target=work) for _ in range(min(most, allowed, len(parts)) - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = []  # an executor would leave this thread idle, and refuses work once the main thread has ended
+    with suppress(RuntimeError):  # no thread may be started, so this one does the rest
+        for _ in range(min(most, allowed, len(parts)) - 1):
+            (helper := Thread(target=work)).start()
+            helpers.append(helper)
     work()
     for helper in helpers:
         helper.join()
