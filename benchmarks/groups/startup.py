@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,16 +41,15 @@ def command_line(settings: Settings) -> Iterator[Case]:
 
 
 def _compile_time(shape: Shape) -> list[Bound]:
-    import_jax = _import_time()
-    first, warm = in_new_process(_first_and_warm, shape)
+    readings = [(_import_time(), *in_new_process(_first_and_warm, shape)) for _ in range(5)]
+    import_jax, first, warm = map(statistics.median, zip(*readings, strict=True))
     note = f"first call {duration(first)}, warm {duration(warm)}, `import jax` {duration(import_jax)}"
     return [Bound("compile time over `import jax`", (first - warm) / import_jax, 1.5, "×", note)]
 
 
-@cache
 def _import_time() -> float:
     script = "import time; start = time.perf_counter(); import jax; print(time.perf_counter() - start)"
-    return statistics.median(float(_python("-c", script)) for _ in range(5))
+    return float(_python("-c", script))
 
 
 def _first_and_warm(shape: Shape) -> tuple[float, float]:
