@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -51,17 +52,24 @@ def _sniff_separator(head: str) -> str:
     candidates = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines) > 0]
     if not candidates:
         return " " if len(lines) > 1 and all(" " in line for line in lines) else ","
+    if len(candidates) == 1:
+        return candidates[0]
+    # Commas also occur within names and numbers, so they lose a tie.
+    faults = {mark: (_short_rows("\n".join(lines), mark), mark == ",") for mark in candidates}
+    if len(best := [mark for mark in candidates if faults[mark] == min(faults.values())]) > 1:
+        raise ValueError(f"the separator could be any of {best}; say which with --separator")
+    return best[0]
 
-    def evenness(mark: str) -> tuple[int, bool]:
-        """How many rows reach the usual width. Commas also occur within names and numbers, so they lose a tie."""
-        rows = [fields for _, fields in records("\n".join(lines), mark, strict=False)]
-        width = max(_usual_width(rows), 2)
-        return sum(len(row) >= width for row in rows), mark != ","
 
-    best = max(map(evenness, candidates))
-    if len(tied := [mark for mark in candidates if evenness(mark) == best]) > 1:
-        raise ValueError(f"the separator could be any of {tied}; say which with --separator")
-    return tied[0]
+def _short_rows(text: str, separator: str) -> float:
+    """How many rows fall short of the usual width, if this is the separator."""
+    try:
+        rows = [fields for _, fields in records(text, separator, strict=False)]
+    except ValueError:  # the wrong mark can make a whole line one field, longer than `csv` allows
+        return math.inf
+    rows = rows[:-1] if len(rows) > 2 else rows  # the text may end inside a cell of several lines
+    width = max(_usual_width(rows), 2)
+    return sum(len(row) < width for row in rows)
 
 
 def _filled(fields: list[str]) -> int:

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from jaxreg.cli import delimited
+from jaxreg.cli.layout import find_layout
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.tables import open_files
 from jaxreg.cli.training import Training
@@ -211,6 +212,16 @@ def test_commas_in_names_and_numbers_are_not_the_separator(read):
 
 def test_a_mark_in_every_text_is_not_the_separator(read):
     assert read("Report\ntags,y\na|b,1\na|c,2\na|b,3,\n") == {"tags=a|c": [0, 1, 0], "y": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("rows", [4, 60])
+def test_a_mark_on_each_line_of_a_cell_is_not_the_separator(read, rows):
+    assert read("x,note,y\n" + '1,"a; b\nc; d",2\n' * rows) == {"x": [1] * rows, "y": [2] * rows}
+
+
+def test_a_very_long_header_above_decimal_commas():
+    names = [f"column{j}" for j in range(15_000)]
+    assert find_layout(";".join(names) + ("\n" + ";".join(["1,5"] * 15_000)) * 3, None) == (";", names, 1)
 
 
 def test_two_marks_that_fit_equally_well_are_a_doubt(read):
