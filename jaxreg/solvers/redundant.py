@@ -9,6 +9,7 @@ from jaxreg.arrays import Array
 from jaxreg.data.sample import Sample
 from jaxreg.linalg import add_diagonal, cholesky, solve_factored, solve_positive
 from jaxreg.solvers.orthogonal import Solved
+from jaxreg.solvers.refinement import plain_sums
 
 _EPS = float(np.finfo(float).eps)
 # With this on the diagonal, a column that is Σ cⱼ·columnⱼ has a squared pivot of _SHIFT·(1 + Σ cⱼ²).
@@ -67,14 +68,7 @@ def _residual_sums(sample: Sample, z: Array, k: int) -> tuple[Array, Array]:
     """
     assert sample.rows is not None
     moments, coef, p = sample.moments, z / sample.scale, z.shape[1]
-    level = coef @ moments.offset[:p]
-    level[:k] -= moments.offset[p:]
-    products, sums, squares = np.zeros_like(z), np.zeros(len(z)), np.zeros(len(z))
-    for block in sample.rows.blocks(moments.origin):
-        residual = level - block.X @ coef.T
-        residual[:, :k] += block.y
-        weighted = residual if block.weights is None else residual * block.weights[:, None]
-        products += weighted.T @ block.X
-        sums += weighted.sum(axis=0)
-        squares += (weighted * residual).sum(axis=0)
-    return (products - sums[:, None] * moments.offset[:p]) / (moments.weight * sample.scale), squares / moments.weight
+    level = -coef @ moments.offset[:p]
+    level[:k] += moments.offset[p:]
+    sums, squares = (each / moments.weight for each in plain_sums(sample.rows, moments.origin, coef, level))
+    return (sums[:, :p] - sums[:, p:] * moments.offset[:p]) / sample.scale, squares

@@ -27,7 +27,7 @@ def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: float, e
     level = centre[p:] - coef @ centre[:p]
     enough = _EPS * 1e-6 if exact else (_EPS * error) ** 0.5
     for _ in range(_MAX_STEPS):
-        sums = _exact_sums(rows, coef, level) if exact else _plain_sums(rows, moments.origin, coef, level)
+        sums = _exact_sums(rows, coef, level) if exact else plain_sums(rows, moments.origin, coef, level)[0]
         products, mean = sums[:, :p] / moments.weight, sums[:, p] / moments.weight
         gradient = (products - mean[:, None] * centre[:p]) / scale - l2 * coef * scale
         step = solve_factored(triangle, (gradient * sample.varies).T).T
@@ -40,20 +40,25 @@ def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: float, e
     return coef, level if exact else level + (moments.origin[p:] - coef @ moments.origin[:p])
 
 
-def _plain_sums(rows: Rows, origin: Array, coef: Array, level: Array) -> Array:
-    """(k, p + 1): the weighted residuals times each column, then their sum."""
-    sums = np.zeros((len(coef), coef.shape[1] + 1))
+def plain_sums(rows: Rows, origin: Array, coef: Array, level: Array) -> tuple[Array, Array]:
+    """(m, p + 1): the weighted residuals times each column, then their sum; and (m,) their sum of squares.
+
+    The first k rows of `coef` (m, p) are fits of y, and any others are fits of zero.
+    """
+    sums, squares = np.zeros((len(coef), coef.shape[1] + 1)), np.zeros(len(coef))
     for block in rows.blocks(origin):
-        residual = block.y - block.X @ coef.T - level
-        if block.weights is not None:
-            residual *= block.weights[:, None]
-        sums[:, :-1] += residual.T @ block.X
-        sums[:, -1] += residual.sum(axis=0)
-    return sums
+        residual = block.X @ -coef.T
+        residual[:, : block.y.shape[1]] += block.y
+        residual -= level
+        weighted = residual if block.weights is None else residual * block.weights[:, None]
+        sums[:, :-1] += weighted.T @ block.X
+        sums[:, -1] += weighted.sum(axis=0)
+        squares += np.einsum("nm,nm->m", weighted, residual)
+    return sums, squares
 
 
 def _exact_sums(rows: Rows, coef: Array, level: Array) -> Array:
-    """As `_plain_sums`, with every product and sum carried as a high and a low part."""
+    """The first result of `plain_sums`, with every product and sum carried as a high and a low part."""
     p = coef.shape[1]
     model = np.concatenate([coef, level[:, None]], axis=1)
     total = error = np.zeros_like(model)
