@@ -15,7 +15,7 @@ from benchmarks.report import Comparison
 
 
 def _leave_one_out(data: Data, _: Sequence[str]) -> Race | None:
-    """`RidgeCV` has another objective with weights, and too few digits in float32 to agree on."""
+    """`RidgeCV` has another objective with weights, and the check asks for more digits than float32 holds."""
     return works.ridge_cv(data, True) if data.weights is None and not data.single_precision else None
 
 
