@@ -1,6 +1,10 @@
 import base64
 import json
+import os
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -89,6 +93,17 @@ def test_a_failed_prediction_leaves_the_old_output(model, new, tmp_path, monkeyp
     assert not list(tmp_path.glob(".*"))
     assert "no column 'kind'" in fail("predict", model, new("x,day\n1,1970-01-01\n"))
     assert "would be overwritten" in fail("predict", model, rows, "--out", model)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX signals")
+def test_sigterm_leaves_the_old_output_and_no_draft(tmp_path):
+    (out := tmp_path / "out.csv").write_text("old")
+    program = (
+        "import pathlib, signal, sys; from jaxreg.cli import files\n"
+        "with files.replacing(pathlib.Path(sys.argv[1])): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, out]).returncode == -signal.SIGTERM
+    assert (list(tmp_path.iterdir()), out.read_text()) == ([out], "old")
 
 
 @pytest.mark.parametrize(
