@@ -1,7 +1,9 @@
 """CSV and its relatives, read as blocks of text cells."""
 
+import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +21,7 @@ from jaxreg.cli.options import Reading
 
 BLOCK_BYTES = 8 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES, _GLANCE_BYTES = 1 << 20, 4096
 _HEAD_LINES, _FEWEST_HEAD_LINES = 100, 10
 _MAX_CELL_LINES = 1000
 
@@ -31,8 +33,11 @@ class DelimitedFile:
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path = path
-        self.encoding = reading.encoding or self._guess_encoding()
+        with self._open("latin-1") as (text, _):
+            start = bytes(text.buffer.read(_HEAD_BYTES))
+        self.encoding = reading.encoding or _guess_encoding(start)
         with self._open(self.encoding) as (text, _):
+            _refuse_binary(start[:_GLANCE_BYTES].decode(self.encoding, "replace"), reading)
             lines = text.readlines(_HEAD_BYTES)
             lines += islice(text, max(_FEWEST_HEAD_LINES - len(lines), 0))
             head = "".join(lines[:_HEAD_LINES]).removeprefix("\ufeff")
@@ -67,14 +72,6 @@ class DelimitedFile:
                     lines_before += cells.height
                 yield cells, lines, file.tell() / size
 
-    def _guess_encoding(self) -> str:
-        with self._open("latin-1") as (text, _):
-            head = bytes(text.buffer.read(_HEAD_BYTES))
-        head = head[: head.rfind(b"\n")] if len(head) == _HEAD_BYTES else head
-        # Every encoding that can decode the text is a match; the strictest of them is the likeliest.
-        matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=10)
-        return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
-
     @contextmanager
     def _open(self, encoding: str) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
         try:
@@ -82,8 +79,9 @@ class DelimitedFile:
                 content: Any = gzip.GzipFile(fileobj=file) if self.path.suffix.lower() == ".gz" else file
                 yield io.TextIOWrapper(content, encoding=encoding), file
         except UnicodeError:
+            example = "utf-8" if codecs.lookup(encoding).name == "cp1252" else "cp1252"
             raise ValueError(
-                f"{self.path} is not {encoding} text; name its encoding, as in --encoding cp1252"
+                f"{self.path} is not {encoding} text; name its encoding, as in --encoding {example}"
             ) from None
         except (ValueError, LookupError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{self.path}: {error}") from None
@@ -121,6 +119,21 @@ class DelimitedFile:
             rows.append(fields[:width])
             lines.append(line)
         return pl.DataFrame(rows, schema=self._schema, orient="row"), np.array(lines, dtype=int)
+
+
+def _guess_encoding(head: bytes) -> str:
+    head = head[: head.rfind(b"\n")] if len(head) == _HEAD_BYTES else head
+    # Every encoding that can decode the text is a match; the strictest of them is the likeliest.
+    matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=10)
+    return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+
+
+def _refuse_binary(text: str, reading: Reading) -> None:
+    controls = [found for found in re.findall(r"[\x00-\x08]", text.rstrip("\0")) if found != reading.separator]
+    if len(controls) > 1 + len(text) / 100:
+        if "\0\n\0" in text and "\0\0" not in text:
+            raise ValueError("this seems to be UTF-16 without a BOM; pass --encoding utf-16-le or utf-16-be")
+        raise ValueError("this is a binary file, not text; save the table as CSV or Parquet")
 
 
 def _whole_rows(stream: IO[Any], size: int) -> bytes:

@@ -4,6 +4,7 @@ import datetime
 import gzip
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -124,6 +125,7 @@ REFUSED = {
     "mistyped column": (CLEAN.replace(",y", ",yy"), "no column 'y'. Did you mean 'yy'"),
     "header only": (LINES[0], "no rows below its header"),
     "empty": ("", "the file is empty"),
+    "utf-16 without a bom": (CLEAN.encode("utf-16-le"), "--encoding utf-16-le"),
     "too many columns": ("y" + ",x" * 50_000 + "\n", "50,001 columns; the limit is 50,000"),
 }
 
@@ -132,6 +134,14 @@ REFUSED = {
 def test_doubtful_files_are_refused_with_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("version", [114, 118])
+@pytest.mark.parametrize("encoding", [None, "cp1252", "latin-1", "utf-16"])
+def test_a_binary_file_is_not_blamed_on_its_encoding(tmp_path, version, encoding):
+    pd.DataFrame({"x": np.arange(500) / 7, "y": np.arange(500)}).to_stata(tmp_path / "t.dta", version=version)
+    with pytest.raises(ValueError, match=r"binary file, not text; save the table as CSV or Parquet$"):
+        encoded(tmp_path / "t.dta", encoding=encoding)
 
 
 def test_line_numbers_hold_across_blocks(read, monkeypatch):
