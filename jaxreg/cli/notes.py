@@ -13,6 +13,7 @@ from jaxreg.cli.training import Training
 
 _NEAR_EXACT = 1e-3  # of the baseline's squared error
 _WIDE_GAP = 1.5  # held-out over training squared error
+_ROWS_PER_FEATURE = 10  # with more, fitting noise makes that ratio at most (n + p) / (n − p) = 1.2
 _MINOR_EFFECT = 0.05  # of the largest
 
 
@@ -46,7 +47,7 @@ def data_notes(training: Training) -> list[str]:
 def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]:
     """`effects` (p,) is each coefficient times its feature's sd."""
     trained, held_out, baseline = np.square(fitted.errors)
-    notes = []
+    notes, key = [], training.roles.order_by or training.roles.group
     if held_out < _NEAR_EXACT * baseline:
         sources = [columns for _, columns in training.encoding.features()]
         ranked = np.argsort(-abs(effects))[: (abs(effects) >= _MINOR_EFFECT * abs(effects).max()).sum()]
@@ -55,6 +56,12 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
             f"The fit is near-exact, even on held-out rows, and rests on {columns}. That is usually a leak: "
             f"--drop any column that is computed from {training.roles.target}, or is not known before it."
         )
+    elif held_out > _WIDE_GAP * trained and key and training.n_rows > _ROWS_PER_FEATURE * len(effects):
+        notes.append(
+            "The held-out error is well above the training error, with too few features for noise to explain it: "
+            f"{training.roles.target} changes with {key} in a way that the features miss."
+            + " The model does no better than the mean." * bool(held_out >= baseline)
+        )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:
         notes.append(
             "The held-out error is well above the training error, so the model is fitting noise. "
@@ -62,7 +69,7 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
         )
     elif held_out >= baseline:
         notes.append("On held-out rows the model does no better than the mean.")
-    if (dates := training.roles.dates) and not (training.roles.order_by or training.roles.group):
+    if (dates := training.roles.dates) and not key:
         notes.append(
             f"The rows were shuffled for validation, though the table has dates. If the model is to predict "
             f"later rows, the held-out error flatters it: pass --order-by {shlex.quote(dates[0])}."

@@ -114,6 +114,18 @@ def test_a_leak_is_named(frame, tmp_path):
     assert "rests on taxed. That is usually a leak" in warning
 
 
+@pytest.mark.parametrize("flag", ["--group", "--order-by"])
+def test_a_penalty_is_not_advised_where_the_groups_differ(tmp_path, flag):
+    X, site = np.random.default_rng(0).normal(size=(220, 3)), np.arange(220) // 55
+    X[:, 0] += 3 * site
+    table = save(tmp_path / "t.csv", a=X[:, 0], b=X[:, 1], c=X[:, 2], site=site, y=X.sum(1) + 9 * (site == 3))
+    result = fit(table, "--features", "a,b,c", flag, "site")
+    assert result["rmse"]["held_out"] > 1.5 * result["rmse"]["training"]
+    [warning] = result["warnings"]
+    assert "y changes with site" in warning
+    assert "penalty" not in warning
+
+
 def test_shuffled_dates_get_a_notice(frame, tmp_path):
     dated = save(tmp_path / "dated.csv", **frame.with_columns(pl.col("t").cast(pl.Date)).to_dict())
     [warning] = fit(dated)["warnings"]
