@@ -5,9 +5,9 @@ import polars as pl
 
 from jaxreg.cli.encoding import MAX_FEATURES, Category, Date, Encoding, Number
 from jaxreg.cli.names import listed
+from jaxreg.cli.numerals import FEW_LEVELS
 from jaxreg.cli.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
 
-_FEW_LEVELS = 10
 _MAX_KEYS = 50_000
 
 
@@ -59,8 +59,10 @@ class Census:
         for name, total, weight in zip(scanner.numbers, self._sums, self._present_weight, strict=True):
             if name not in left_out:
                 fields = name, float(total / weight), name in missing
-                is_date = scanner.roles.features[name] == "date"
-                numbers.append(Date(*fields, scanner.reader.usual_dates.get(name)) if is_date else Number(*fields))
+                if scanner.roles.features[name] == "date":
+                    numbers.append(Date(*fields, scanner.reader.usual_dates.get(name)))
+                else:
+                    numbers.append(Number(*fields, scanner.reader.units.get(name, "")))
         categories = [self._category(name) for name in self._levels if name not in left_out]
         if not numbers and not categories:
             reasons = listed(f"{name}: {reason}" for name, reason in left_out.items())
@@ -90,6 +92,6 @@ class Census:
         if self.scanner.overflowed(name):
             return f"names or free text, with over {MAX_LEVELS:,} different values"
         with_value = self.n_rows - (rows[codes[None]] if None in codes else 0)
-        if distinct == self.n_rows or distinct > max(with_value / 2, _FEW_LEVELS):
+        if distinct == self.n_rows or distinct > max(with_value / 2, FEW_LEVELS):
             return f"names or free text, with {distinct:,} different values"
         return None

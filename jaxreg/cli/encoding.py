@@ -17,18 +17,25 @@ BATCH_CELLS = 1 << 20
 UNSEEN = -1
 
 
-class Number(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="number", tag_field="kind"):
+# Pickles hold these fields by position, so a new one goes last and has a default.
+class Column(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
     name: str
+
+
+class _Measured(Column, frozen=True):
     mean: float  # stands in for a missing value
     flag_missing: bool  # whether a 0/1 feature says where it did
 
 
-class Date(Number, frozen=True, tag="date"):
+class Number(_Measured, frozen=True, tag="number"):
+    unit: str = ""
+
+
+class Date(_Measured, frozen=True, tag="date"):
     order: DateOrder | None  # as the training file wrote its dates
 
 
-class Category(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="category", tag_field="kind"):
-    name: str
+class Category(Column, frozen=True, tag="category"):
     levels: list[str | None]  # the first is the reference, and has no feature; None is "missing"
     shares: list[float]  # of the training rows
 
@@ -51,6 +58,10 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"the columns expand to {count} features; the limit is {MAX_FEATURES:,}. "
                 "Lower --degree, or choose fewer columns with --features or --drop"
             )
+
+    @property
+    def columns(self) -> list[Number | Date | Category]:
+        return [*self.numbers, *self.categories]
 
     @property
     def width(self) -> int:

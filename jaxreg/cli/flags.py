@@ -66,6 +66,7 @@ def _add_table(parser: argparse.ArgumentParser) -> None:
     add("--features", **_COLUMNS, help="use only these")
     add("--drop", **_COLUMNS, help="leave these out")
     add("--categorical", **_COLUMNS, help="treat these as categories")
+    add("--numeric", **_COLUMNS, help="treat these as numbers, and any letters in them as a unit")
     add("--weights", metavar="COL", help="each row's weight")
     add("--log-target", action="store_true", help="fit the logarithm of the target")
     add("--degree", type=int, metavar="N", help="add powers and products of the numbers, up to this degree")

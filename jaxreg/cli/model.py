@@ -14,13 +14,13 @@ import polars as pl
 import jaxreg
 from jaxreg.cli import files
 from jaxreg.cli.cells import CellReader, Kind
-from jaxreg.cli.encoding import BATCH_CELLS, UNSEEN, Date, Encoding, levels_in, slices
+from jaxreg.cli.encoding import BATCH_CELLS, UNSEEN, Date, Encoding, Number, levels_in, slices
 from jaxreg.cli.names import counted, listed
 from jaxreg.cli.options import DateOrder, Decimal, ModelName, Reading
 from jaxreg.cli.tables import Block, Table, open_files, open_frame, read_ahead
 
 FORMAT = "jaxreg-model"
-VERSION = 1
+VERSION = 2  # adds only keys with defaults, which mean what version 1 did
 
 
 class _Stamp(msgspec.Struct, frozen=True):
@@ -79,11 +79,11 @@ def load(path: str | os.PathLike[str]) -> Model:
     content = Path(path).read_bytes()
     try:
         stamp = msgspec.json.decode(content, type=_Stamp)
-        if stamp == _Stamp(FORMAT, VERSION):
+        if stamp.format == FORMAT and 1 <= stamp.version <= VERSION:
             return msgspec.json.decode(content, type=Model)
     except msgspec.DecodeError as error:
         raise ValueError(f"{path} is not a jaxreg model file: {error}") from None
-    raise ValueError(f"{path} is version {stamp.version} of {stamp.format!r}; this jaxreg reads {FORMAT} {VERSION}")
+    raise ValueError(f"{path} is version {stamp.version} of {stamp.format!r}; this jaxreg reads {FORMAT} 1 and 2")
 
 
 class Predictor:
@@ -95,14 +95,15 @@ class Predictor:
         self._filled: Counter[str] = Counter()
         self._unseen: Counter[str] = Counter()
         self._unseen_example: dict[str, str | None] = {}
+        self._assumed_units: dict[str, str] = {}
 
     def blocks(self, table: Table, also: Sequence[str] = ()) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block, with the columns in `also` among its cells, and its (rows,) predictions."""
         encoding = self.model.encoding
         kinds: dict[str, Kind] = {c.name: "date" if isinstance(c, Date) else "number" for c in encoding.numbers}
-        reader = CellReader(
-            table.reading, {c.name: c.order for c in encoding.numbers if isinstance(c, Date) and c.order}
-        )
+        orders = {c.name: c.order for c in encoding.numbers if isinstance(c, Date) and c.order}
+        reader = CellReader(table.reading, orders, {c.name: c.unit for c in encoding.numbers if isinstance(c, Number)})
+        self._assumed_units = reader.assumed_units
         names = dict.fromkeys([*kinds, *(column.name for column in encoding.categories), *also])
         for block in read_ahead(table.blocks(list(names))):
             raw = self._raw(block, reader.read(block, kinds))
@@ -117,6 +118,9 @@ class Predictor:
         if filled := +self._filled:
             where = listed(f"{name} ({counted(rows, 'row')})" for name, rows in filled.items())
             notes.append(f"Missing numbers, where training had none, got the training mean: {where}.")
+        if self._assumed_units:
+            where = listed(f"{name} ({unit})" for name, unit in self._assumed_units.items())
+            notes.append(f"Numbers with no unit were taken to be in the unit of training: {where}.")
         if self._unseen:
             examples = {name: "missing" if x is None else f"such as {x!r}" for name, x in self._unseen_example.items()}
             where = listed(f"{name} ({counted(rows, 'row')}, {examples[name]})" for name, rows in self._unseen.items())

@@ -30,6 +30,8 @@ def data_notes(training: Training) -> list[str]:
             for each in encoding.categories
         )
         notes.append(f"Made indicators of {columns}.")
+    if units := [f"{name} ({unit})" for name, unit in training.scanner.reader.units.items() if unit]:
+        notes.append(f"Read as numbers, each in its unit: {listed(units)}.")
     if dates := [column.name for column in encoding.numbers if isinstance(column, Date)]:
         notes.append(f"Turned dates into days since 1970: {listed(dates)}.")
     if training.census.missing:
@@ -60,7 +62,8 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
         notes.append(
             "The held-out error is well above the training error, with too few features for noise to explain it: "
             f"{training.roles.target} changes with {key} in a way that the features miss."
-            + " The model does no better than the mean." * bool(held_out >= baseline)
+            + " The model does no better than the mean."
+            * bool(held_out >= baseline)
         )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:
         notes.append(

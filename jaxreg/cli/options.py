@@ -34,6 +34,7 @@ class DataOptions(Reading, frozen=True):
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     weights: str | None = None
     log_target: bool = False
     degree: Count = 1

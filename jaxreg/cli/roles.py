@@ -30,6 +30,9 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         None if name is None else header.find(name) for name in (options.weights, options.order_by, options.group)
     )
     chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
+    numeric = header.find_all(options.numeric)
+    if both := [name for name in numeric if name in categorical]:
+        raise ValueError(f"{both[0]!r} cannot be both --numeric and --categorical")
     if order_by and group:
         raise ValueError("validation can follow --order-by or --group, not both")
     if target in (*chosen, *categorical, weights):
@@ -49,6 +52,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
 
     special = [name for name in (target, weights, order_by) if name]
     kinds = _kinds(table, list(dict.fromkeys(special + chosen)))
+    kinds |= dict.fromkeys(kinds.keys() & numeric, "number")
     # A word in the target or the weights is reported, with its place, when the rows are read.
     measured: dict[str, Kind] = dict.fromkeys(special, "number")
     if order_by and kinds.get(order_by) == "date":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.cli.census import Census
-from jaxreg.cli.encoding import Category, Encoding, Number
+from jaxreg.cli.encoding import Encoding
 from jaxreg.cli.names import counted
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.scanner import FIRST_COLUMN, TARGET, WEIGHT, Scanner
@@ -49,8 +49,7 @@ class Encoder:
             [(name, _)] = Counter(self.names).most_common(1)
             raise ValueError(f"two features would be named {name!r}; rename the column or the level")
         position = {name: at for at, name in enumerate([*scanner.numbers, *scanner.codes])}
-        columns: list[Number | Category] = [*encoding.numbers, *encoding.categories]
-        self._used = [position[column.name] for column in columns]
+        self._used = [position[column.name] for column in encoding.columns]
         self._final_codes = []
         for category in encoding.categories:
             code = {text: at for at, text in enumerate(category.levels)}

@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -109,7 +110,7 @@ def test_sigterm_leaves_the_old_output_and_no_draft(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda saved: saved | {"version": 2}, "is version 2"),
+        (lambda saved: saved | {"version": 3}, "is version 3"),
         (lambda saved: saved | {"coef": {"x": 1}}, "do not match the encoding"),
         (lambda saved: saved | {"intercept": "1"}, "intercept"),
         (lambda saved: [], "not a jaxreg model file"),
@@ -142,10 +143,11 @@ def test_names_stay_text_in_the_terminal_and_the_report(tmp_path):
     assert {names[0], names[1], names[3], "fitted $<y>^$"} <= texts
 
 
-def test_a_model_file_of_version_1_opens_whole(tmp_path):
-    """Never write this file again: it stands for the models that users have saved."""
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_model_of_version_1_opens_whole(tmp_path, pickled):
+    """Never write these files again: they stand for the models that users have saved."""
     saved = Path(__file__).parent / "models" / "version-1.json"
-    model = jaxreg.load(saved)
+    model = pickle.loads(saved.with_suffix(".pickle").read_bytes()) if pickled else jaxreg.load(saved)
     # It was fitted to log y = 1 + 0.2·x + 0.1·day + 0.01·x·day, + 0.5 for b, − 0.25 for no kind, + 0.3 for no x.
     table = {"x": [2.0, None], "day": ["02/01/1970", "03/01/1970"], "kind": ["b", None]}
     assert_allclose(np.log(model.predict(table)), [1 + 0.4 + 0.1 + 0.02 + 0.5, 1 + 0.7 + 0.2 + 0.07 - 0.25 + 0.3])

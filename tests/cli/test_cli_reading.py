@@ -114,7 +114,6 @@ REFUSED = {
     "stray word": ("Title\n" + CLEAN.replace("22.25", "ten"), "line 4, column 'size': 'ten' is not a number"),
     "word in the target": (CLEAN.replace("-2", "#DIV/0!"), "line 3, column 'y': '#DIV/0!' is not a number"),
     "infinity": (CLEAN.replace("22.25", "inf"), "line 3, column 'size': 'inf' is not a finite"),
-    "units": ("x,y\n$1,1\n$2,2\n$2,4\n", r"line 2, column 'x': '\$1' is not a number"),
     "two decimal marks": ("x;y\n1,5;1\n2,5;2\n3.5;4\n", "line 4, column 'x': '3.5' is not a number with a"),
     "thousands or decimals": ("x;y\n1.234;1\n2.500;2\n", "line 2, column 'x'.*--decimal"),
     "day or month": ("x,y\n01/02/2024,1\n03/04/2024,2\n", "line 2, column 'x'.*--dates"),
