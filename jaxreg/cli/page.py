@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len, set_cell_size
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2024; background: #fff; max-width: 62rem;
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2024; background: #fff; max-width: 68rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 p { max-width: 48rem; margin: .5rem 0 }
 .advice p { border-left: 4px solid #d9822b; background: #fdf4e9; padding: .5rem .8rem }
 .scroll { overflow: auto; width: fit-content; max-width: 100%; margin: .8rem 0 }
 pre { font-size: .85rem; overflow-x: auto }
-.long { max-height: 34rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #e2e5e9 }
+.long { max-height: 34rem; scrollbar-gutter: stable }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; font-size: .85rem }
+th, td { padding: .2rem .5rem; text-align: right; border-bottom: 1px solid #e2e5e9 }
 th { position: sticky; top: 0; background: #f2f4f6 }
-th:first-child, td:first-child { text-align: left }
+th:first-child, td:first-child { text-align: left; white-space: normal; min-width: 6rem }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 1rem }
 figure { margin: 0 } figcaption { color: #555d66; font-size: .9rem } img { width: 100% }
 """
