@@ -93,9 +93,9 @@ def fit_results(training: Training, design: Design, fitted: Fitted) -> dict[str,
 
 
 def fit_charts(training: Training, design: Design, fitted: Fitted) -> list[Chart]:
-    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)))
+    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), fitted.fit.coef)
     predicted, target = fitted.fit.predict(X), printable(_target(training))
-    rows = "every row" if len(actual) == training.n_rows else f"a sample of {len(actual):,} rows"
+    rows = "every row" if len(actual) == training.n_rows else f"{len(actual):,} rows: a sample, and the worst fitted"
 
     def scatter(ax: Any, values: np.ndarray, label: str, slope: int) -> None:
         ax.scatter(predicted, values, s=10, alpha=0.5, linewidths=0, rasterized=True)

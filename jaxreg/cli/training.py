@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.cli.census import Census
-from jaxreg.cli.encoding import Encoding
+from jaxreg.cli.encoding import BATCH_CELLS, Encoding, slices
 from jaxreg.cli.names import counted
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.scanner import FIRST_COLUMN, TARGET, WEIGHT, Scanner
@@ -16,6 +16,7 @@ from jaxreg.cli.tables import Table
 
 SMALL_CELLS = 1 << 22
 MAX_CELLS = 500_000_000  # 4 GB
+EXTREME_ROWS = 25
 _SUMMARY_ROWS = 20  # ten summaries, of two p×p matrices each, take as much room as 20·p rows
 
 
@@ -119,8 +120,23 @@ class Training:
                 return
         raise ValueError(f"{self.table.name} changed while it was being read")
 
-    def sample(self, size: int) -> Rows:
-        """About `size` rows from all over the table, or all of them."""
-        random = np.random.default_rng(0)
-        blocks = [raw[:, random.random(raw.shape[1]) * self.n_rows < size] for raw in self.raw_blocks()]
-        return self.encode(np.concatenate(blocks, axis=1))
+    def sample(self, size: int, coef: np.ndarray | None = None) -> Rows:
+        """About `size` rows from all over the table, or all of them.
+
+        With `coef` (features,), the rows with the lowest and the highest residuals are among them.
+        """
+        random, blocks = np.random.default_rng(0), []
+        worst, residuals = np.empty((FIRST_COLUMN + len(self.roles.features), 0)), np.empty(0)
+        for raw in self.raw_blocks():
+            chosen = random.random(raw.shape[1]) * self.n_rows < size
+            blocks.append(raw[:, chosen])
+            if coef is not None and not np.all(chosen):
+                others = raw.compress(~chosen, axis=1)
+                batches = (
+                    self.encode(others[:, part]) for part in slices(others.shape[1], 1 + BATCH_CELLS // len(coef))
+                )
+                residuals = np.concatenate([residuals, *(y - X @ coef for X, y, _ in batches)])
+                order = np.argsort(residuals)
+                ends = np.union1d(order[:EXTREME_ROWS], order[-EXTREME_ROWS:])
+                worst, residuals = np.hstack([worst, others])[:, ends], residuals[ends]
+        return self.encode(np.hstack([*blocks, worst]))

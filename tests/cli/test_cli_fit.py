@@ -5,10 +5,12 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from cli_runner import fail, fit, predict, save, succeed
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 
-from jaxreg.cli import delimited, scanner, training
+from jaxreg.cli import delimited, jobs, report, scanner, tables, training
+from jaxreg.cli.options import DataOptions, FitOptions
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +108,22 @@ def test_streaming_a_glob_gives_the_in_memory_answer(frame, tmp_path, monkeypatc
     assert list(streamed["coef"]) == list(expected["coef"])
     assert_allclose(terms(streamed), terms(expected), rtol=1e-7)
     assert_allclose(list(streamed["rmse"].values()), list(expected["rmse"].values()), rtol=1e-7)
+
+
+def test_the_residual_plot_keeps_the_worst_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "_POINTS", 20)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 5000)
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    y = 50 * x + noise
+    y[[7, 1500]] += [30, -40]
+    residuals = np.sort(y - np.polyval(np.polyfit(x, y, 1), x))
+    table = tables.open_files([save(tmp_path / "t.csv", x=x, y=y)], DataOptions())
+    outcome, _ = jobs.fit(jobs.prepare(table, DataOptions()), FitOptions())
+    [chart] = (each for each in outcome.charts() if each.name == "residuals")
+    chart.draw(ax := Figure().subplots())
+    drawn = np.sort(ax.collections[0].get_offsets()[:, 1])
+    assert len(drawn) < 100
+    assert_allclose([drawn[:25], drawn[-25:]], [residuals[:25], residuals[-25:]], rtol=1e-9)
 
 
 def test_a_leak_is_named(frame, tmp_path):
