@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from jaxreg.cli import dates, numerals
+from jaxreg.cli import dates, missing, numerals
 from jaxreg.cli.names import tidy
 from jaxreg.cli.options import DateOrder, Decimal, Reading
 from jaxreg.cli.tables import Block, Part
@@ -74,14 +74,22 @@ class CellReader:
     """
 
     def __init__(
-        self, reading: Reading, usual_dates: dict[str, DateOrder] | None = None, units: dict[str, str] | None = None
+        self,
+        reading: Reading,
+        missing_codes: dict[str, tuple[str, ...]],
+        usual_dates: dict[str, DateOrder] | None = None,
+        units: dict[str, str] | None = None,
     ) -> None:
-        self.reading = reading
+        self.reading, self.missing_codes = reading, missing_codes
         self.usual_dates, self.units = dict(usual_dates or {}), dict(units or {})
         self.assumed_units: dict[str, str] = {}  # of columns that had a unit in training, and have none now
         self._predicting = units is not None
         self._decimal: dict[Part, Decimal] = {}
         self._dates: dict[tuple[Part, str], DateOrder] = {}
+
+    def cleared(self, block: Block) -> Block:
+        """The block without the cells that are spelled as a code for a missing value."""
+        return block._replace(cells=missing.cleared(block.cells, self.missing_codes))
 
     def read(self, block: Block, kinds: dict[str, Kind]) -> pl.DataFrame:
         """Float columns, null or NaN where missing. A date is a count of days since 1970."""
@@ -111,6 +119,7 @@ class CellReader:
                     parts = numerals.split_units(text)
                     values, units = numerals.parse(parts["number"], decimal), parts["unit"]
                 _require(block, raw, values.is_not_null() | text.is_null(), f"a number with a decimal {decimal}")
+            values = missing.without(values, self.missing_codes.get(raw.name, ()))  # however it was spelled
             if not math.isfinite(total := values.sum()):
                 _require(block, raw, ~values.is_infinite(), "a finite number")
             if units is not None or self.units.get(raw.name):
@@ -207,7 +216,8 @@ def _require(block: Block, raw: pl.Series, readable: pl.Series, wanted: str) -> 
         row = (~readable).arg_true()[0]
         if not re.search(r"\d[.,]\d", str(raw[row])):
             wanted = wanted.split(" with ")[0]
-        raise UnreadableCell(f"{block.cell(row, raw.name)}: {str(raw[row])[:60]!r} is not {wanted}", raw.name)
+        cause = f"{str(raw[row])[:60]!r} is not {wanted}, nor one of the --missing-codes"
+        raise UnreadableCell(f"{block.cell(row, raw.name)}: {cause}", raw.name)
 
 
 def _present(text: pl.Series) -> pl.Series:

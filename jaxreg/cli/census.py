@@ -1,9 +1,13 @@
 """What the training rows hold, and the encoding that follows from it."""
 
+import shlex
+from itertools import islice
+
 import numpy as np
 import polars as pl
 
 from jaxreg.cli.encoding import MAX_FEATURES, Category, Date, Encoding, Number
+from jaxreg.cli.levels import look_like_numbers, require_one_case
 from jaxreg.cli.names import listed
 from jaxreg.cli.numerals import FEW_LEVELS
 from jaxreg.cli.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
@@ -59,10 +63,11 @@ class Census:
         for name, total, weight in zip(scanner.numbers, self._sums, self._present_weight, strict=True):
             if name not in left_out:
                 fields = name, float(total / weight), name in missing
+                codes = scanner.roles.missing_codes.get(name, ())
                 if scanner.roles.features[name] == "date":
-                    numbers.append(Date(*fields, scanner.reader.usual_dates.get(name)))
+                    numbers.append(Date(*fields, scanner.reader.usual_dates.get(name), codes))
                 else:
-                    numbers.append(Number(*fields, scanner.reader.units.get(name, "")))
+                    numbers.append(Number(*fields, scanner.reader.units.get(name, ""), scanner.ranges.get(name), codes))
         categories = [self._category(name) for name in self._levels if name not in left_out]
         if not numbers and not categories:
             reasons = listed(f"{name}: {reason}" for name, reason in left_out.items())
@@ -72,13 +77,23 @@ class Census:
         return Encoding(numbers, categories, scanner.options.degree)
 
     def _category(self, name: str) -> Category:
-        _, weights = self._levels[name]
+        roles, (_, weights) = self.scanner.roles, self._levels[name]
         share = dict(zip(self.scanner.codes[name], (weights / weights.sum()).tolist(), strict=True))
         levels = sorted(share, key=lambda text: (text is None, text))
+        if name not in roles.categorical and look_like_numbers(levels):
+            quoted = shlex.quote(name)
+            raise ValueError(
+                f"column {name!r} looks like dates or numbers in a form that cannot be read, such as {levels[0]!r}, "
+                f"and would become {len(levels) - 1:,} indicators. Pass --categorical {quoted} if they are labels, "
+                f"--numeric {quoted} if they are numbers with a unit, or write dates as 2024-01-31"
+            )
+        if name not in roles.letter_case:
+            require_one_case(name, levels)
         # Against a rare reference, every other level would get a large and uncertain coefficient.
         reference = next(text for text in levels if share[text] >= 0.5 / len(levels))
         levels.sort(key=lambda text: text != reference)
-        return Category(name, levels, [share[text] for text in levels])
+        case, codes = roles.letter_case.get(name, "report"), roles.missing_codes.get(name, ())
+        return Category(name, levels, [share[text] for text in levels], case, codes)
 
     def _why_not_a_category(self, name: str) -> str | None:
         codes, (rows, _) = self.scanner.codes[name], self._levels[name]
@@ -89,9 +104,10 @@ class Census:
             if self.scanner.overflowed(name):
                 raise ValueError(f"column {name!r} has more levels than the limit of {MAX_FEATURES:,} features")
             return None
-        if self.scanner.overflowed(name):
-            return f"names or free text, with over {MAX_LEVELS:,} different values"
         with_value = self.n_rows - (rows[codes[None]] if None in codes else 0)
-        if distinct == self.n_rows or distinct > max(with_value / 2, FEW_LEVELS):
-            return f"names or free text, with {distinct:,} different values"
-        return None
+        if distinct != self.n_rows and distinct <= max(with_value / 2, FEW_LEVELS) and len(codes) <= MAX_LEVELS:
+            return None
+        count = f"over {MAX_LEVELS:,}" if self.scanner.overflowed(name) else f"{distinct:,}"
+        if look_like_numbers(islice(codes, MAX_LEVELS)):
+            return f"codes, or dates or numbers (see --numeric) in an unknown form, with {count} different values"
+        return f"names or free text, with {count} different values"

@@ -68,9 +68,9 @@ def _compare(flags: Namespace) -> None:
 def _predict(flags: Namespace) -> None:
     from jaxreg.cli.model import load
     from jaxreg.cli.predict import write_predictions
-    from jaxreg.cli.tables import open_files
 
-    model, table = load(flags.model), open_files(flags.file, _from_flags(Reading, flags))
+    model = load(flags.model)
+    table = model.open_files(flags.file, _from_flags(Reading, flags))
     files.check_outputs([flags.out], [flags.model, *table.paths])
     for note in write_predictions(model, table, flags.out, flags.keep or ()):
         _say(printable(note), error=True)

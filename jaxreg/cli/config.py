@@ -12,7 +12,7 @@ from jaxreg.cli.model import load
 from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, PathOptions, Reading
 from jaxreg.cli.page import Page, Section
 from jaxreg.cli.predict import write_predictions
-from jaxreg.cli.tables import Table, open_files, open_frame
+from jaxreg.cli.tables import Table, find_files, open_files, open_frame
 
 Patterns = str | tuple[str, ...]
 
@@ -61,10 +61,10 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
     config = read_config(path)
     data, predict = config.data, config.predict
     table = data and _open_data(data, path.parent)
-    new_rows = predict and _open(predict.file, path.parent, predict)
+    new_files = _find(predict.file, path.parent) if predict else []
     model_file = path.parent / Path(predict.model).expanduser() if predict and predict.model else None
     model = model_file and load(model_file)
-    inputs = [path, *filter(None, [model_file]), *(file for each in (table, new_rows) if each for file in each.paths)]
+    inputs = [path, *filter(None, [model_file]), *(table.paths if table else ()), *new_files]
     written = []
 
     def output(name: str) -> Path:
@@ -91,7 +91,8 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
             files.write(output(f"{job}-{chart.name}.png"), chart.render("png"))
     results = {job: outcome.results for job, outcome in outcomes.items()}
     notes = []
-    if predict and new_rows and model:
+    if predict and model:
+        new_rows = model.open_files(new_files, predict)
         notes = write_predictions(model, new_rows, output("predictions.csv"), predict.keep)
         results["predict"] = {"notes": notes}
     files.write(output("results.json"), jobs.to_json(results))
@@ -100,13 +101,13 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
 
 def _open_data(data: Data, folder: Path) -> Table:
     if data.dataset is None:
-        return _open(data.file, folder, data)
+        return open_files(_find(data.file, folder), data)
     return open_frame(data.dataset.frame(), data, f"the {type(data.dataset).__name__.lower()} data")
 
 
-def _open(patterns: Patterns, folder: Path, reading: Reading) -> Table:
+def _find(patterns: Patterns, folder: Path) -> list[Path]:
     """Paths in a config start from its own folder."""
     paths = [Path(each).expanduser() for each in ([patterns] if isinstance(patterns, str) else patterns)]
     if not paths:
         raise ValueError("`file` is an empty list")
-    return open_files([folder / x if (folder / x).exists() else glob.escape(str(folder)) / x for x in paths], reading)
+    return find_files([folder / x if (folder / x).exists() else glob.escape(str(folder)) / x for x in paths])

@@ -15,7 +15,9 @@ import charset_normalizer
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.layout import find_layout, records
+from jaxreg.cli import headers
+from jaxreg.cli.headers import Known
+from jaxreg.cli.layout import find_layout, records, without_header
 from jaxreg.cli.names import Header, counted
 from jaxreg.cli.options import Reading
 
@@ -24,6 +26,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD_BYTES, _GLANCE_BYTES = 1 << 20, 4096
 _HEAD_LINES, _FEWEST_HEAD_LINES = 100, 10
 _MAX_CELL_LINES = 1000
+_ROWS_COMPARED = 30
 
 
 class DelimitedFile:
@@ -31,8 +34,8 @@ class DelimitedFile:
 
     unit = "line"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path = path
+    def __init__(self, path: Path, reading: Reading, known: Known | None = None) -> None:
+        self.path, self.header_in_doubt = path, False
         with self._open("latin-1") as (text, _):
             start = bytes(text.buffer.read(_HEAD_BYTES))
         self.encoding = reading.encoding or _guess_encoding(start)
@@ -42,6 +45,10 @@ class DelimitedFile:
             lines += islice(text, max(_FEWEST_HEAD_LINES - len(lines), 0))
             head = "".join(lines[:_HEAD_LINES]).removeprefix("\ufeff")
             self.separator, names, self.header_line = find_layout(head, reading.separator)
+            self.has_header = self._has_header(head, names, reading, known)
+            if not self.has_header:
+                width, self.header_line = without_header(head, self.separator)
+                names = headers.positional_names(width, known)
             # Decoding and encoding again would take a quarter of the time of reading.
             line_ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
             self._is_plain = self.encoding == "utf_8" and "\r" not in line_ends
@@ -59,6 +66,8 @@ class DelimitedFile:
             stream: Any = text.buffer if self._is_plain else text
             lines_before = len(list(islice(stream, self.header_line)))
             while block := _whole_rows(stream, block_bytes):
+                if not lines_before:
+                    block = block.removeprefix(codecs.BOM_UTF8)
                 cells = None
                 if names := floats():
                     cells = self._parse_regular(block, self._schema | dict.fromkeys(names, pl.Float64))
@@ -71,6 +80,21 @@ class DelimitedFile:
                     lines = lines_before + 1 + np.arange(cells.height)
                     lines_before += cells.height
                 yield cells, lines, file.tell() / size
+
+    def _has_header(self, head: str, names: list[str], reading: Reading, known: Known | None) -> bool:
+        if reading.header is not None:
+            return reading.header
+        if known and (settled := known.has_header(names)) is not None:
+            return settled
+        lines = islice(records(head, self.separator, strict=False), self.header_line + _ROWS_COMPARED)
+        rows = [fields for line, fields in lines if line > self.header_line and len(fields) >= len(names)]
+        self.header_in_doubt = headers.is_like_the_rest(names, rows)
+        if self.header_in_doubt and not headers.could_be_names(names, rows):
+            naming = "" if known else f" (the columns are then column1 to column{len(names)})"
+            raise ValueError(
+                f"the first row looks like data, not names. Pass --no-header if it is{naming}, or else --header"
+            )
+        return True
 
     @contextmanager
     def _open(self, encoding: str) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
-import polars as pl
 
 import jaxreg
-from jaxreg.cli.cells import as_text, level
-from jaxreg.cli.options import Count, DateOrder
+from jaxreg.cli.options import Count, DateOrder, LetterCase
 
 MAX_FEATURES = 100_000
 BATCH_CELLS = 1 << 20
@@ -29,15 +27,20 @@ class _Measured(Column, frozen=True):
 
 class Number(_Measured, frozen=True, tag="number"):
     unit: str = ""
+    range: tuple[float, float] | None = None  # in training; a code for a missing value stands out against it
+    missing_codes: tuple[str, ...] = ()
 
 
 class Date(_Measured, frozen=True, tag="date"):
     order: DateOrder | None  # as the training file wrote its dates
+    missing_codes: tuple[str, ...] = ()
 
 
 class Category(Column, frozen=True, tag="category"):
     levels: list[str | None]  # the first is the reference, and has no feature; None is "missing"
     shares: list[float]  # of the training rows
+    letter_case: LetterCase = "match"
+    missing_codes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.levels) != len(self.shares) or not self.levels:
@@ -110,10 +113,3 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def slices(rows: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, rows, size))
-
-
-def levels_in(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
-    """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
-    text = as_text(column).fill_null("")
-    distinct = text.unique()
-    return [level(value) for value in distinct], text.cast(pl.Enum(distinct)).to_physical().to_numpy()

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, get_args
 from jaxreg.cli.options import DateOrder, Decimal, Missing, ModelName
 
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
+_VALUES: dict[str, Any] = _COLUMNS | {"metavar": "[COL=]VALUE"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,6 +68,9 @@ def _add_table(parser: argparse.ArgumentParser) -> None:
     add("--drop", **_COLUMNS, help="leave these out")
     add("--categorical", **_COLUMNS, help="treat these as categories")
     add("--numeric", **_COLUMNS, help="treat these as numbers, and any letters in them as a unit")
+    add("--ignore-case", **_COLUMNS, help="in these, Leeds and LEEDS are one level")
+    add("--match-case", **_COLUMNS, help="in these, Aa and AA are two levels")
+    add("--real-values", **_VALUES, help="these look like codes for missing values, but are not")
     add("--weights", metavar="COL", help="each row's weight")
     add("--log-target", action="store_true", help="fit the logarithm of the target")
     add("--degree", type=int, metavar="N", help="add powers and products of the numbers, up to this degree")
@@ -96,6 +100,8 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")
     add("--decimal", choices=get_args(Decimal), help="the decimal mark")
     add("--dates", choices=get_args(DateOrder), help="how to read 01/02/2024")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add("--missing-codes", **_VALUES, help="these stand for a missing value, such as -999 or age=unknown")
 
 
 def _number_or_cv(text: str) -> float | str:

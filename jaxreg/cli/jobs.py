@@ -56,6 +56,8 @@ def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, model.Model]:
         intercept=float(fitted.fit.intercept),
         coef=dict(zip(training.names, fitted.fit.coef.tolist(), strict=True)),
         encoding=training.encoding,
+        columns=tuple(training.table.header.names),
+        header=all(part.has_header for part in training.table.parts),
     )
     fields = ("model", "target", "log_target", "n_rows", "lam", "l1_ratio", "intercept", "coef")
     results = {name: getattr(saved, name) for name in fields} | report.fit_results(training, design, fitted)

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 Record = tuple[int, list[str]]  # the line that a row ends on, and its fields
@@ -34,7 +35,7 @@ def records(text: str, separator: str, lines_before: int = 0, *, strict: bool = 
 
 
 def find_layout(head: str, separator: str | None) -> Layout:
-    """Read the layout from the first lines of a file."""
+    """Read the layout from the first lines of a file, supposing that it has a header."""
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator) or _sniff_separator(head)
     if len(separator.encode()) != 1:
         raise ValueError(f"the separator must be one plain character, or 'tab'; got {separator!r}")
@@ -44,6 +45,14 @@ def find_layout(head: str, separator: str | None) -> Layout:
     rows = [fields for _, fields in filled]
     at = _header_position(rows)
     return Layout(separator, _aligned(rows[at], rows[at + 1 :]), filled[at][0])
+
+
+def without_header(head: str, separator: str) -> tuple[int, int]:
+    """The width of a table with no header, and how many lines of titles are above it."""
+    rows = list(records(head, separator, strict=False))
+    width = _usual_width([fields for _, fields in rows if _filled(fields)])
+    titles = takewhile(lambda row: len(row[1]) < 2 <= width, rows)
+    return width, max((line for line, _ in titles), default=0)
 
 
 def _sniff_separator(head: str) -> str:
@@ -95,7 +104,7 @@ def _header_position(rows: list[list[str]]) -> int:
     # The header has gaps or numbers in it, or the table is all text.
     for at, row in enumerate(rows):
         if _numbers(row) == len(row):
-            break  # already among the data
+            return at if len(rows[0]) == 1 < width else 0  # at a header of numbers, or already among the data
         unnamed_index = not row[0].strip()
         if 2 * (_filled(row) + unnamed_index) > used:
             return at

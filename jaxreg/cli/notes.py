@@ -20,6 +20,10 @@ _MINOR_EFFECT = 0.05  # of the largest
 def data_notes(training: Training) -> list[str]:
     encoding, roles = training.encoding, training.roles
     notes = [f"Dropped {counted(count, 'row')} with {reason}." for reason, count in (+training.scanner.dropped).items()]
+    if any(part.header_in_doubt for part in training.table.parts):
+        notes.append("Took the numbers in the first row for names. If they are data, pass --no-header.")
+    if codes := training.options.missing_codes:
+        notes.insert(0, f"Read as missing: {listed(map(str, codes))}.")
     by_reason = defaultdict(list)
     for name, reason in training.census.left_out().items():
         by_reason[reason].append(name)

@@ -6,12 +6,14 @@ import msgspec
 
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
+LetterCase = Literal["match", "ignore", "report"]  # the last: ignore it in prediction, and say so
 Missing = Literal["mean", "drop"]
 ModelName = Literal["ols", "ridge", "lasso", "elastic-net"]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
+Values = tuple[str | int | float, ...]  # each is for every column, or is written COL=VALUE
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +27,8 @@ class Reading(Options, frozen=True):
     encoding: str | None = None
     decimal: Decimal | None = None
     dates: DateOrder | None = None
+    header: bool | None = None
+    missing_codes: Values = ()
 
 
 class DataOptions(Reading, frozen=True):
@@ -35,6 +39,9 @@ class DataOptions(Reading, frozen=True):
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
+    ignore_case: tuple[str, ...] = ()
+    match_case: tuple[str, ...] = ()
+    real_values: Values = ()
     weights: str | None = None
     log_target: bool = False
     degree: Count = 1

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from jaxreg.cli import missing
 from jaxreg.cli.cells import Kind, kinds_in
 from jaxreg.cli.names import ROW_NAMES
-from jaxreg.cli.options import DataOptions
+from jaxreg.cli.options import DataOptions, LetterCase
 from jaxreg.cli.tables import Table
 
 
@@ -18,6 +19,8 @@ class Roles:
     group: str | None
     features: dict[str, Kind]
     categorical: list[str]  # the features that the user called categories
+    letter_case: dict[str, LetterCase]  # of the text columns for which the user settled it
+    missing_codes: dict[str, tuple[str, ...]]
     measured: dict[str, Kind]  # every column that is read as a number or a date
     left_out: dict[str, str]  # and why
     dates: list[str]  # used or not
@@ -30,9 +33,12 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         None if name is None else header.find(name) for name in (options.weights, options.order_by, options.group)
     )
     chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
-    numeric = header.find_all(options.numeric)
-    if both := [name for name in numeric if name in categorical]:
-        raise ValueError(f"{both[0]!r} cannot be both --numeric and --categorical")
+    numeric, ignored, matched = map(header.find_all, (options.numeric, options.ignore_case, options.match_case))
+    if both := {*numeric} & {*categorical}:
+        raise ValueError(f"{min(both)!r} cannot be both --numeric and --categorical")
+    if both := {*ignored} & {*matched}:
+        raise ValueError(f"{min(both)!r} cannot be in both --ignore-case and --match-case")
+    letter_case: dict[str, LetterCase] = {name: "ignore" if name in ignored else "match" for name in ignored + matched}
     if order_by and group:
         raise ValueError("validation can follow --order-by or --group, not both")
     if target in (*chosen, *categorical, weights):
@@ -51,7 +57,8 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     chosen = [name for name in chosen if name not in unwanted]
 
     special = [name for name in (target, weights, order_by) if name]
-    kinds = _kinds(table, list(dict.fromkeys(special + chosen)))
+    missing_codes = missing.by_column(options.missing_codes, header, header.names)
+    kinds = _kinds(table, list(dict.fromkeys(special + chosen)), missing_codes)
     kinds |= dict.fromkeys(kinds.keys() & numeric, "number")
     # A word in the target or the weights is reported, with its place, when the rows are read.
     measured: dict[str, Kind] = dict.fromkeys(special, "number")
@@ -68,7 +75,9 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     seen = {*special, *chosen}
     kinds |= _glance(table, [name for name in header.names if name not in seen])
     dates = [name for name, kind in kinds.items() if kind == "date"]
-    return Roles(target, weights, order_by, group, features, categorical, measured, left_out, dates)
+    return Roles(
+        target, weights, order_by, group, features, categorical, letter_case, missing_codes, measured, left_out, dates
+    )
 
 
 def _glance(table: Table, names: list[str]) -> dict[str, Kind]:
@@ -78,13 +87,14 @@ def _glance(table: Table, names: list[str]) -> dict[str, Kind]:
     return kinds_in(block.cells.select(pl.selectors.string() | pl.selectors.date() | pl.selectors.datetime()))
 
 
-def _kinds(table: Table, names: list[str]) -> dict[str, Kind]:
+def _kinds(table: Table, names: list[str], missing_codes: dict[str, tuple[str, ...]]) -> dict[str, Kind]:
     """Each column's kind, from the first block in which it has values."""
     kinds: dict[str, Kind] = {}
     has_rows = False
     for block in table.blocks(names):
         has_rows = True
-        kinds |= kinds_in(pl.DataFrame([column for column in block.cells if column.name not in kinds]))
+        cells = missing.cleared(block.cells, missing_codes)
+        kinds |= kinds_in(pl.DataFrame([column for column in cells if column.name not in kinds]))
         if len(kinds) == len(names):
             break
     if not has_rows:

@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from jaxreg.cli.cells import CellReader, UnreadableCell
-from jaxreg.cli.encoding import MAX_FEATURES, levels_in
+from jaxreg.cli.encoding import MAX_FEATURES
+from jaxreg.cli.levels import levels_in, require_one_case
+from jaxreg.cli.missing import CodeCheck, as_numbers, by_column
 from jaxreg.cli.options import DataOptions
 from jaxreg.cli.progress import progress
 from jaxreg.cli.roles import assign_roles
@@ -29,7 +31,8 @@ class Scanner:
         # For each text column, a code for each level, in the order met.
         self.codes: dict[str, dict[str | None, int]] = {name: {} for name in kinds if kinds[name] == "text"}
         self.dropped: Counter[str] = Counter()  # rows, by what they had
-        self.reader = CellReader(options)
+        self.reader = CellReader(options, self.roles.missing_codes)
+        self.ranges: dict[str, tuple[float, float]] = {}  # of the numbers, once a pass is complete
 
     def overflowed(self, name: str) -> bool:
         """Whether a text column has too many levels to go on counting them."""
@@ -43,15 +46,26 @@ class Scanner:
             list(dict.fromkeys([*roles.measured, *texts])),
             lambda part: floats if self.reader.has_decimal_point(part) else (),
         )
+        real = by_column(self.options.real_values, self.table.header, roles.measured)
+        names = (roles.target, roles.weights, roles.order_by, *self.numbers)
+        check = CodeCheck([name if roles.measured.get(name or "") == "number" else None for name in names])
         self.dropped.clear()
         with progress(task) as advance:
-            for block in read_ahead(blocks):
+            for block in map(self.reader.cleared, read_ahead(blocks)):
                 measured = self._measured(block)
                 totals.add(block, measured)
                 if (raw := self._raw(block, measured)).size:
+                    if not self.ranges:
+                        check.add(raw[: len(names)])
+                    if self.options.log_target:
+                        raw[TARGET] = np.log(raw[TARGET])
                     yield raw
                 advance(block.progress)
         totals.check()
+        if found := check.findings(lambda name, value: value in as_numbers(real.get(name, ()))):
+            sentence, items = found
+            raise ValueError(f"{sentence}. Pass --missing-codes {items} if so, or else --real-values {items}")
+        self.ranges = self.ranges or check.ranges()
 
     def _measured(self, block: Block) -> pl.DataFrame:
         roles = self.roles
@@ -72,7 +86,9 @@ class Scanner:
             if name:
                 raw[at] = measured.get_column(name).to_numpy()
         if roles.group:
-            levels, positions = levels_in(cells.get_column(roles.group))
+            levels, positions = self._levels(cells.get_column(roles.group))
+            if roles.group not in roles.letter_case:
+                require_one_case(roles.group, levels)
             raw[KEY] = np.array([zlib.crc32(repr(text).encode()) for text in levels])[positions]
 
         reasons = {"no target": np.isnan(raw[TARGET]), "a weight of zero": raw[WEIGHT] == 0}
@@ -85,15 +101,17 @@ class Scanner:
         for at, bad, rule in (
             (WEIGHT, ~(raw[WEIGHT] >= 0), "a weight cannot be missing or negative"),
             (KEY, np.isnan(raw[KEY]), "--order-by needs a value in every row"),
-            (TARGET, (raw[TARGET] <= 0) & self.options.log_target, "--log-target needs a target above zero"),
+            (
+                TARGET,
+                (raw[TARGET] <= 0) & self.options.log_target,
+                "--log-target needs a target above zero, or one of the --missing-codes",
+            ),
         ):
             if (bad & keep).any():
                 raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(places[at]))}: {rule}")
 
         if not keep.all():
             raw, cells = raw.compress(keep, axis=1), cells.filter(keep)
-        if self.options.log_target:
-            raw[TARGET] = np.log(raw[TARGET])
         if keep.any():
             for at, name in enumerate(self.codes, FIRST_COLUMN + len(self.numbers)):
                 raw[at] = self._coded(cells.get_column(name))
@@ -102,5 +120,8 @@ class Scanner:
     def _coded(self, column: pl.Series) -> np.ndarray | int:
         if self.overflowed(column.name):
             return 0
-        codes, (levels, positions) = self.codes[column.name], levels_in(column)
+        codes, (levels, positions) = self.codes[column.name], self._levels(column)
         return np.array([codes.setdefault(text, len(codes)) for text in levels])[positions]
+
+    def _levels(self, column: pl.Series) -> tuple[list[str | None], np.ndarray]:
+        return levels_in(column, self.roles.letter_case.get(column.name) == "ignore")

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from jaxreg.cli.delimited import DelimitedFile
+from jaxreg.cli.headers import Known
 from jaxreg.cli.names import Header
 from jaxreg.cli.options import Reading
 
@@ -40,6 +41,7 @@ class TypedTable:
 
     unit = "row"
     separator = None
+    has_header, header_in_doubt = True, False
 
     def __init__(self, source: str, frame: pl.LazyFrame) -> None:
         self.frame = frame
@@ -94,18 +96,24 @@ def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
             yield block
 
 
-def open_files(patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
-    """The table in some files. A pattern that is not itself a file's name is a glob."""
+def open_files(patterns: Sequence[str | os.PathLike[str]], reading: Reading, known: Known | None = None) -> Table:
+    """The table in some files. For prediction, `known` names the columns of a file that has no header."""
+    paths = find_files(patterns)
+    return Table([_open_file(path, reading, known) for path in paths], reading, paths)
+
+
+def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """A pattern that is not itself a file's name is a glob."""
     paths: list[Path] = []
     for pattern in map(os.path.expanduser, patterns):
         matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
         if not matches:
             raise ValueError(f"no file matches {pattern!r}")
         paths += map(Path, matches)
-    return Table([_open_file(path, reading) for path in paths], reading, paths)
+    return paths
 
 
-def _open_file(path: Path, reading: Reading) -> Part:
+def _open_file(path: Path, reading: Reading, known: Known | None) -> Part:
     if path.is_dir():
         raise ValueError(f"{path} is a folder; name its files, as in '{path / '*.csv'}'")
     if not path.is_file():
@@ -114,7 +122,7 @@ def _open_file(path: Path, reading: Reading) -> Part:
         raise ValueError(f"{path} is a workbook; save the sheet as CSV")
     if path.suffix.lower() in (".parquet", ".pq"):
         return TypedTable(str(path), pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
-    return DelimitedFile(path, reading)
+    return DelimitedFile(path, reading, known)
 
 
 def open_frame(frame: Any, reading: Reading, source: str = "the table") -> Table:

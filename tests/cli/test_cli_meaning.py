@@ -4,10 +4,11 @@ import datetime
 
 import numpy as np
 import pytest
-from cli_runner import fail, fit, predict, save
+from cli_runner import fail, fit, predict, save, succeed
 from numpy.testing import assert_allclose
 
 import jaxreg
+from jaxreg.cli import delimited, missing
 
 STEPS = [row // 4 + 1 for row in range(48)]  # 1 to 12, four times each
 
@@ -169,3 +170,210 @@ def test_eight_digits_are_a_date_only_if_they_all_could_be(table):
     assert fit(table(x=[20140000 + 90 * step for step in STEPS], y=STEPS))["coef"] == pytest.approx({"x": 1 / 90})
     monthly = table(x=[20140001 + 100 * step for step in STEPS], y=STEPS)
     assert fit(monthly, "--numeric", "x")["coef"] == pytest.approx({"x": 0.01})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"2014-W{week:02}" for week in range(1, 13)],
+        [f"2014年{month}月1日" for month in range(1, 13)],
+        [f"Jan-{day:02}" for day in range(1, 21)],
+        [f"{hour}h {minute}m" for hour in range(9) for minute in range(0, 60, 10)],
+        [f"KES {amount}" for amount in range(150)],
+    ],
+    ids=["weeks", "japanese", "days with no year", "durations", "unknown currency"],
+)
+def test_dates_and_numbers_in_an_unknown_form_do_not_become_indicators(table, cells):
+    file = table(x=cells * 3, z=np.arange(3 * len(cells)) % 2, y=np.arange(3 * len(cells)))
+    assert "looks like dates or numbers" in refusal(file)
+    assert len(fit(file, "--categorical", "x")["coef"]) == len(cells)
+    once = table(x=cells, z=np.arange(len(cells)) % 2, y=np.arange(len(cells)))
+    assert "dates or numbers" in fit(once)["left_out"]["x"]
+
+
+def test_numeric_makes_any_letters_a_unit(table, model):
+    result = fit(table(x=[f"week {step}" for step in STEPS], y=STEPS), "--numeric", "x", "--out", model)
+    assert result["coef"] == pytest.approx({"x": 1})
+    assert_allclose(jaxreg.load(model).predict({"x": ["week 20"]}), [20])
+
+
+def test_one_level_in_two_letter_cases(table, model):
+    file = table(x=["LEEDS", *["Leeds", "York"] * 12], y=[1, *[1, 2] * 12])
+    assert "both 'LEEDS' and 'Leeds'. Pass --ignore-case x" in refusal(file)
+    assert fit(file, "--ignore-case", "x", "--out", model)["coef"] == pytest.approx({"x=york": 1})
+    assert_allclose(jaxreg.load(model).predict({"x": ["YORK", "LeEdS"]}), [2, 1])
+
+
+def test_letter_case_may_tell_levels_apart(table, model):
+    fit(table(x=["AA", "Aa", "aa"] * 3, y=[1, 2, 6] * 3), "--match-case", "x", "--out", model)
+    with pytest.warns(jaxreg.JaxregWarning, match="did not see.*'aA'"):
+        assert_allclose(jaxreg.load(model).predict({"x": ["aa", "Aa", "aA"]}), [6, 2, 3])
+
+
+def test_a_new_letter_case_in_prediction_is_matched_and_reported(table, model):
+    fit(table(x=["Leeds", "York"] * 3, y=[1, 2] * 3), "--out", model)
+    with pytest.warns(jaxreg.JaxregWarning, match="another letter case.*'YORK'"):
+        assert_allclose(jaxreg.load(model).predict({"x": ["YORK"]}), [2])
+
+
+def test_a_group_in_two_letter_cases_is_held_out_together(table):
+    file = table(x=STEPS, g=["a", "A", "b", "c"] * 12, y=STEPS)
+    assert "--ignore-case g" in refusal(file, "--group", "g")
+    assert fit(file, "--group", "g", "--ignore-case", "g")["validation"].startswith("3 folds")
+
+
+def text_file(path, rows, start=""):
+    path.write_text(start + "".join(",".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+ROWS = [(2 * row + 0.75, row + 0.5, row % 7 + 0.25) for row in range(30)]  # the first is twice the second, less 0.25
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "Readings\n\n"])
+def test_a_file_with_no_header(tmp_path, model, start):
+    file = text_file(tmp_path / "t.csv", ROWS, start)
+    assert "the first row looks like data, not names. Pass --no-header" in refusal(file, target="0.75")
+    result = fit(file, "--no-header", "--out", model, target="column1")
+    assert (result["n_rows"], result["coef"]) == (30, pytest.approx({"column2": 2, "column3": 0}))
+    assert_allclose(predict(model, file), [row[0] for row in ROWS])
+
+
+def test_a_model_names_the_columns_of_a_file_with_no_header(tmp_path, model):
+    fit(text_file(tmp_path / "t.csv", ROWS), "--no-header", "--out", model, target="column1")
+    for rows in ([(3, 1)], [("", 3, 1)], [("column3", "column2"), (1, 3)]):
+        assert_allclose(jaxreg.load(model).predict(text_file(tmp_path / "new.csv", rows)), [5.75])
+    assert "must have the 3 columns of training" in fail("predict", model, text_file(tmp_path / "new.csv", [(3,)]))
+    fit(text_file(tmp_path / "t.csv", ROWS, "y,a,b\n"), "--out", model)
+    new = text_file(tmp_path / "new.csv", [(3, 1), (1, 2)])
+    assert "--no-header" in fail("predict", model, new)
+    assert_allclose(jaxreg.load(model).predict(new, header=False), [5.75, 1.75])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda i: (0, i % 3, i),
+        lambda i: (i + 1, 2 * i + 2, 3 * i + 3),
+        lambda i: ("ab"[i % 2], 2000 + i),
+        lambda i: (f"name{'x' * i}", f"2024-01-{i + 1:02}", f"${i}"),
+        lambda i: (i or "", i + 7, 0.5 * i),
+    ],
+    ids=["equal cells", "rising", "text", "dates and units", "a gap"],
+)
+def test_other_first_rows_of_data_are_noticed(tmp_path, row):
+    assert "--no-header" in refusal(text_file(tmp_path / "t.csv", map(row, range(20))))
+
+
+@pytest.mark.parametrize("names", [(0, 1, 2), (2019, 2020, 2022), (1100.5, 1000.5, 900.5), (1, 2, 3)])
+def test_numbers_may_be_names(tmp_path, model, names):
+    result = fit(text_file(tmp_path / "t.csv", [names, *ROWS]), "--out", model, target=names[0])
+    assert result["coef"] == pytest.approx({str(names[1]): 2, str(names[2]): 0})
+    assert "--no-header" in notes(result)
+    assert_allclose(predict(model, text_file(tmp_path / "new.csv", [names[:0:-1], (1, 3)])), [5.75])
+
+
+def test_header_settles_names_that_look_like_data(tmp_path, model):
+    file = text_file(tmp_path / "t.csv", [(5.5, 0.5, 2.5), *ROWS])
+    assert fit(file, "--header", "--out", model, target=5.5)["coef"] == pytest.approx({"0.5": 2, "2.5": 0})
+    assert_allclose(predict(model, file), [row[0] for row in ROWS])
+
+
+def test_a_code_in_the_target(table):
+    file = table(x=range(40), y=[2 * row if row % 5 else -200 for row in range(40)])
+    assert "-200 in column 'y' looks like a code for a missing value" in refusal(file)
+    assert "--missing-codes y=-200" in fail("compare", file, "--target", "y")
+    result = fit(file, "--missing-codes", "-200")
+    assert (result["n_rows"], result["coef"]) == (32, pytest.approx({"x": 2}))
+    assert fit(file, "--real-values", "y=-200")["n_rows"] == 40
+
+
+RANDOM = np.random.default_rng(0)
+AGES, RATINGS, NORMAL = RANDOM.integers(18, 70, 200), RANDOM.integers(1, 6, 200), RANDOM.normal(size=200).round(3)
+
+
+def replaced(values, code, count):
+    return np.r_[np.full(count, code), values[count:]]
+
+
+@pytest.mark.parametrize(
+    ("values", "code", "count"),
+    [
+        (AGES, -999, 1),
+        (AGES, 9999, 1),
+        (AGES, 99, 9),
+        (AGES, -1, 4),
+        (AGES - 18, -1, 40),
+        (AGES * 1000, -200, 5),
+        (RATINGS, -9, 5),
+        (RATINGS, -1, 5),
+        (RATINGS, 99, 2),
+        (RATINGS % 2, 99, 5),
+        (NORMAL, -99.9, 3),
+        (NORMAL, -200, 150),
+        (abs(NORMAL), -1, 5),
+        (replaced(NORMAL, 9999, 5)[::-1], -9999, 5),
+    ],
+)
+def test_codes_are_noticed(table, values, code, count):
+    assert f" x={code} " in refusal(table(x=replaced(values, code, count), y=NORMAL[::-1]))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        replaced(AGES + 500, 0, 120),
+        RATINGS % 2,
+        RATINGS % 3 - 1,
+        RATINGS % 2 * 2 - 1,
+        RATINGS - 2,
+        RATINGS * 10 - 20,
+        RATINGS * 2 - 5,
+        np.minimum(AGES * 2, 99),
+        np.clip(NORMAL, -1, 1),
+        (3 * NORMAL + 6).round(),
+        np.array([199, 299, 399, 499, 999])[RATINGS - 1],
+        np.array([0.99, 4.99, 9.99, 14.99, 99.99])[RATINGS - 1],
+        10**RATINGS,
+        replaced(AGES, 5000, 1),
+    ],
+)
+def test_honest_values_are_not_taken_for_codes(table, values):
+    slope, _ = np.polyfit(values, NORMAL[::-1], 1)
+    assert fit(table(x=values, y=NORMAL[::-1]))["coef"] == pytest.approx({"x": slope})
+
+
+def test_a_rare_code_is_noticed_in_a_long_table(table, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(missing, "_SAMPLE_CELLS", 0)
+    assert "x=-999" in refusal(table(x=np.r_[np.tile(AGES, 50), -999], y=np.arange(10_001)))
+
+
+def test_the_model_remembers_the_codes_of_each_column(table, model):
+    x, z = ["1 km", "2 km", "6 km", "-1.0", "unknown", "3 km"], [-1, 0, 4, 1, 0, 2]
+    file = table(x=x, z=z, y=[1, 4, 16, 11, 10, 8])  # y = 2·x + z, with 10 for a missing x
+    assert "'unknown' is not a number, nor one of the --missing-codes" in refusal(file)
+    result = fit(file, "--missing-codes", "X=-1", "unknown", "--out", model)
+    assert result["coef"] == pytest.approx({"x": 2, "z": 1, "x (missing)": 4})
+    assert_allclose(predict(model, file), [1, 4, 16, 11, 10, 8])
+    assert_allclose(jaxreg.load(model).predict({"x": [-1], "z": [-1]}), [9])
+    assert "no column 'w'" in refusal(file, "--missing-codes", "w=-1")
+
+
+def test_a_code_that_first_appears_in_prediction_is_reported(table, model):
+    fit(table(x=[1, 2, 3, 6], y=[2, 4, 6, 12]), "--out", model)
+    new = table(x=[-999, 1000])
+    assert "Pass --missing-codes x=-999" in succeed("predict", model, new).err
+    with pytest.warns(jaxreg.JaxregWarning, match="got the training mean"):
+        assert_allclose(jaxreg.load(model).predict(new, missing_codes=[-999]), [6, 2000])
+
+
+def test_a_config_has_the_same_settings(tmp_path):
+    text_file(tmp_path / "t.csv", [(1, "a", 2), (2, "A", 4), (3, "b", 16), (4, "B", 18), (5, "a", -200), (6, "a", 12)])
+    text_file(tmp_path / "new.csv", [(7, "B")])
+    (tmp_path / "job.toml").write_text(
+        '[data]\nfile = "t.csv"\nheader = false\ntarget = "column3"\nmissing_codes = [-200]\n'
+        'ignore_case = ["column2"]\n[fit]\n[predict]\nfile = "new.csv"\n'
+    )
+    succeed("run", tmp_path / "job.toml", "--out", tmp_path / "out")
+    assert_allclose(np.loadtxt(tmp_path / "out/predictions.csv", skiprows=1), 24)

@@ -153,3 +153,20 @@ def test_a_model_of_version_1_opens_whole(tmp_path, pickled):
     assert_allclose(np.log(model.predict(table)), [1 + 0.4 + 0.1 + 0.02 + 0.5, 1 + 0.7 + 0.2 + 0.07 - 0.25 + 0.3])
     model.save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(saved.read_bytes())
+
+
+def test_a_model_of_version_1_still_tells_letter_cases_apart():
+    model = jaxreg.load(Path(__file__).parent / "models" / "version-1.json")
+    with pytest.warns(jaxreg.JaxregWarning, match="did not see"):
+        upper, new = model.predict({"x": [2.0, 2.0], "day": ["02/01/1970"] * 2, "kind": ["B", "z"]})
+    assert upper == new
+
+
+def test_a_model_file_of_version_2_opens_whole(tmp_path, new):
+    """Never write this file again."""
+    saved = Path(__file__).parent / "models" / "version-2.json"
+    model = jaxreg.load(saved)
+    # It was fitted, with no header, to 1 + 2·km + 0.5·day, + 10 for York, + 4 for Aa, and 11 for the km if -999.
+    assert_allclose(model.predict(new("2 km,1970-01-03,YORK,AA\n-999,1970-01-01,leeds,Aa\n")), [16, 16])
+    model.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(saved.read_bytes())

@@ -1,0 +1,48 @@
+"""The levels of a text column, and the signs that they are not what the user means."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from jaxreg.cli.cells import as_text, level
+from jaxreg.cli.numerals import FEW_LEVELS
+
+_MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
+_DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}")
+_MANY_BANDS, _MANY_LABELS = 30, 100  # as in 20-24, and in room 12
+
+
+def levels_in(column: pl.Series, ignore_case: bool = False) -> tuple[list[str | None], np.ndarray]:
+    """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
+    text = as_text(column).fill_null("")
+    distinct = text.unique()
+    levels = [folded(level(value)) if ignore_case else level(value) for value in distinct]
+    return levels, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+
+def folded(text: str | None) -> str | None:
+    return text and text.lower()
+
+
+def require_one_case(name: str, levels: Iterable[str | None]) -> None:
+    spellings: dict[str, str] = {}
+    for text in sorted(filter(None, levels)):
+        if (other := spellings.setdefault(text.lower(), text)) != text:
+            raise ValueError(
+                f"column {name!r} has both {other!r} and {text!r}. Pass --ignore-case {shlex.quote(name)} if they are "
+                f"one level, or --match-case {shlex.quote(name)} if they differ"
+            )
+
+
+def look_like_numbers(levels: Iterable[str | None]) -> bool:
+    """Whether there are many levels, and they seem to be dates or numbers in a form that could not be read."""
+    texts = [text.lower() for text in levels if text]
+    dated = sum(bool(_DATED.search(text)) and len(re.findall(r"[^\W\d]+", text)) <= 3 for text in texts)
+    if len(texts) > FEW_LEVELS and dated > 0.9 * len(texts):
+        return True
+    differ_in_digits = len({re.sub(r"\d", "", text) for text in texts}) < len(texts) / 4
+    labelled = sum(text[0].isalpha() for text in texts) > len(texts) / 2
+    return differ_in_digits and len(texts) > (_MANY_LABELS if labelled else _MANY_BANDS)
