@@ -1,5 +1,6 @@
 """Codes such as -999 that stand for a missing value: those that were declared, and those that seem to need it."""
 
+import math
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ import polars as pl
 from jaxreg.cli.names import Header
 from jaxreg.cli.options import Values
 
-_SAMPLE_CELLS, _FEWEST_ROWS = 1 << 19, 500
+_SAMPLE_CELLS, _FEWEST_ROWS = 1 << 18, 500
 _USUAL_CODE = re.compile(r"-9|-?(9+[7-9](\.9+)?|777+|888+|3276[78]|65535|214748364[78]|.*e\+[3-9]\d+)")
 _MOST_CODES = 4  # at either end of a column
 _REPEATS = 3
@@ -49,16 +50,16 @@ class CodeCheck:
         """`names` has None for a column to pass over."""
         self._names = names
         self._low, self._high = np.full((2, len(names)), np.nan)
-        self._sample, self._share = [np.empty((len(names), 0))], 1.0
-        self._random = np.random.default_rng(0)
+        self._sample, self._share, self._rows = np.empty((len(names), 0)), 1.0, 0
 
     def add(self, values: np.ndarray) -> None:
         """`values` is (columns, rows), with NaN where missing."""
         self._low = np.fmin(self._low, np.fmin.reduce(values, axis=1, initial=np.nan))
         self._high = np.fmax(self._high, np.fmax.reduce(values, axis=1, initial=np.nan))
-        self._sample.append(self._thinned(values, self._share))
-        if sum(part.shape[1] for part in self._sample) > max(_SAMPLE_CELLS // max(len(values), 1), _FEWEST_ROWS):
-            self._sample, self._share = [self._thinned(np.hstack(self._sample), 0.5)], self._share / 2
+        self._rows += values.shape[1]
+        while self._share * self._rows > max(_SAMPLE_CELLS // max(len(values), 1), _FEWEST_ROWS):
+            self._sample, self._share = self._thinned(self._sample, 0.5), self._share / 2
+        self._sample = np.hstack([self._sample, self._thinned(values, self._share)])
 
     def ranges(self) -> dict[str, tuple[float, float]]:
         ends = zip(self._low.tolist(), self._high.tolist(), strict=True)
@@ -66,9 +67,9 @@ class CodeCheck:
 
     def findings(self, is_real: Callable[[str, float], bool]) -> tuple[str, str] | None:
         """What looks like a code and is not known to be real: a sentence, and the words that would declare it."""
-        sample, found = np.hstack(self._sample), []
-        for name, values, *ends in zip(self._names, sample, self._low, self._high, strict=True):
-            if name and any(map(_could_be_code, ends)):
+        found = []
+        for name, values, *ends in zip(self._names, self._sample, self._low, self._high, strict=True):
+            if name and ends[1] - ends[0] > 3 and any(map(_could_be_code, ends)):  # -1 to 2 has no room for a gap
                 values = np.append(values[~np.isnan(values)], [end for end in ends if end not in values])
                 found += [(name, _written(code), rest) for code, rest in _suspects(values) if not is_real(name, code)]
         if not found:
@@ -82,7 +83,10 @@ class CodeCheck:
         return sentence, shlex.join(dict.fromkeys(items))
 
     def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
-        return values.compress(self._random.random(values.shape[1]) < share, axis=1)
+        if share == 1:
+            return values
+        rows = values.shape[1]
+        return values[:, np.random.default_rng(self._rows).choice(rows, math.ceil(share * rows), replace=False)]
 
 
 def _suspects(column: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:

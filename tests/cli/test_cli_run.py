@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -110,6 +111,18 @@ def test_compare_command(table):
     result = json.loads(succeed("compare", table, "--target", "y", "--optimizers", "gd", "--json").out)
     assert result["feature_names"] == ["a", "b"]
     assert result["rows"][-1]["coef"] == pytest.approx(list(fit(table)["coef"].values()), rel=1e-5)
+
+
+@pytest.mark.parametrize("command", ["fit", "compare"])
+def test_output_suits_a_windows_1252_console(tmp_path, monkeypatch, command):
+    x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    table = save(tmp_path / "t.csv", Größe=x, 价=2 * x, y=x + noise)
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    flags = ["--optimizers", "gd"] if command == "compare" else []
+    assert execute([command, str(table), "--target", "y", *flags]) == 0
+    out = console.buffer.getvalue().decode("cp1252")
+    assert "Größe" in out
+    assert "\\u4ef7" in out
 
 
 def test_plain_fit_in_a_new_process_loads_nothing_heavy(table, tmp_path):
