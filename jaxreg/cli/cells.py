@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -19,7 +20,6 @@ _NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 # These last can be categories, but not numbers.
 _NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
 _SAMPLE_CELLS = 5000
-_COMPACT_DAYS = 19000101, 20991231
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -42,9 +42,7 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
     maybe_numbers = cells.select(pl.selectors.string() | pl.selectors.numeric())  # all at once: columns may be many
     values = maybe_numbers.cast(pl.Float64, strict=False).to_numpy()
     finite = dict(zip(maybe_numbers.columns, np.isfinite(values).sum(axis=0), strict=True))
-    first = values[:_SAMPLE_CELLS]
-    in_range = ((first >= _COMPACT_DAYS[0]) & (first <= _COMPACT_DAYS[1])).sum(axis=0)
-    maybe_days = {name for name, count in zip(finite, in_range, strict=True) if count}
+    maybe_days = set(compress(finite, dates.start_with_a_year(values[:_SAMPLE_CELLS])))
 
     def kind(column: pl.Series) -> Kind | None:
         if column.name in maybe_days and dates.are_dates(_sample(column), share=0.9):
@@ -53,10 +51,10 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
             return "number"
         if (text := _sample(column)).is_empty():
             return None
-        if column.dtype.is_numeric() or 2 * text.str.contains(numerals.ANY_NUMBER).sum() > len(text):
-            return "number"
         if 2 * text.str.contains("[0-9]").sum() <= len(text):
-            return "text"
+            return "number" if column.dtype.is_numeric() else "text"
+        if 2 * text.str.contains(numerals.ANY_NUMBER).sum() > len(text):
+            return "number"
         return "date" if dates.are_dates(text) else "number" if numerals.are_amounts(text) else "text"
 
     return {column.name: found for column in cells if (found := kind(column))}
@@ -95,7 +93,10 @@ class CellReader:
         """Float columns, null or NaN where missing. A date is a count of days since 1970."""
         names = [name for name, kind in kinds.items() if kind == "number"]
         columns = dict(zip(names, self._numbers(block, names), strict=True))
-        columns |= {name: self._date(block, name) for name, kind in kinds.items() if kind == "date"}
+        for name in (name for name, kind in kinds.items() if kind == "date"):
+            columns[name] = self._date(block, name)
+            if not self._predicting:
+                _require_likely_years(block, columns[name])
         return pl.DataFrame({name: columns[name] for name in kinds})
 
     def has_decimal_point(self, part: Part) -> bool:
@@ -220,7 +221,19 @@ def _require(block: Block, raw: pl.Series, readable: pl.Series, wanted: str) -> 
         raise UnreadableCell(f"{block.cell(row, raw.name)}: {cause}", raw.name)
 
 
+def _require_likely_years(block: Block, days: pl.Series) -> None:
+    years = 1970 + days / 365.25
+    if (late := years > 2050).any():
+        raw = as_text(block.cells.get_column(days.name))
+        _require(block, raw, years < 9000, "a real date")
+        if (years < 2000).any() and (short := late & ~raw.str.contains("[0-9]{4}")).any():
+            row = short.arg_true()[0]
+            raise ValueError(
+                f"{block.cell(row, raw.name)}: the century of {raw[row]!r} is in doubt; write years with four digits"
+            )
+
+
 def _present(text: pl.Series) -> pl.Series:
     """Cells without their padding, and null where they mark a missing value."""
-    cell = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
+    cell = pl.first().str.strip_chars().str.replace_many(["−", "–"], ["-", "-"])
     return text.to_frame().select(pl.when(~cell.str.to_lowercase().is_in(_NO_NUMBER)).then(cell)).to_series()

@@ -1,5 +1,6 @@
 """Dates as people and programs write them, read as days since 1970."""
 
+import numpy as np
 import polars as pl
 
 from jaxreg.cli.options import DateOrder
@@ -12,7 +13,7 @@ _DATE = (
 _SHORT_MONTH = r"^(\pL{3,9})[-/]([0-9]{2})$"  # Jan-14, as spreadsheets write January 2014
 _PERIODS = {"q-1": "jan", "q-2": "apr", "q-3": "jul", "q-4": "oct", "-m-": "-"}  # 2014Q1 and 2014M01
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
-_PLAIN_DAYS = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%d-%B-%y", "%Y-%m", "%B-%Y", "%Y-%B", "%B/%y")
+_PLAIN_DAYS = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%d-%B-%y", "%Y-%m", "%B-%Y", "%Y-%B", "%m-%Y", "%B/%y")
 _DAY_FORMATS: dict[DateOrder, tuple[str, ...]] = {
     "day-first": (*_PLAIN_DAYS, "%d-%m-%Y", "%d-%m-%y"),
     "month-first": (*_PLAIN_DAYS, "%m-%d-%Y", "%m-%d-%y"),
@@ -29,6 +30,12 @@ def are_dates(text: pl.Series, share: float = 0.5) -> bool:
     return any(days(text, order).count() > share * len(text) for order in _DAY_FORMATS)
 
 
+def start_with_a_year(values: np.ndarray) -> np.ndarray:
+    """(columns,) whether most of `values` (rows, columns) have the size of 202401, 20240131 or 20240131235959."""
+    in_range = sum(((values > 1900 * scale) & (values < 2100 * scale)).sum(axis=0) for scale in (1e2, 1e4, 1e10))
+    return 2 * in_range > np.isfinite(values).sum(axis=0)
+
+
 def iso_days(column: pl.Series) -> pl.Series | None:
     """The quick way to `days`, for typed dates and for the forms that programs write; otherwise None."""
     if column.dtype == pl.String:
@@ -43,7 +50,7 @@ def iso_days(column: pl.Series) -> pl.Series | None:
 
 def days(text: pl.Series, order: DateOrder) -> pl.Series:
     """Days since 1970 in UTC, null where a cell is not a date."""
-    timed = text.str.replace(r"([0-9]T[0-9]{2})([0-9]{2})", "${1}:${2}:")
+    timed = text.str.replace(r"^([0-9]{8})[T ]?([0-9]{2})([0-9]{2})", "${1}T${2}:${3}:")
     parts = timed.str.extract_groups(_DATE).struct.unnest()
     written = pl.col("day")
     if order == "month-first":  # nobody writes 12.31.2024
@@ -70,7 +77,8 @@ def _dashed(day: pl.Expr) -> pl.Expr:
     """A day with no weekday and with dashes between its parts, so that a few formats cover every spelling."""
     dashed = (
         day.str.to_lowercase()
-        .str.replace(r"^([0-9]{4})([0-9]{2})([0-9]{2})(\.0)?$", "${1}-${2}-${3}")
+        .str.replace(r"^([0-9]{4})([0-9]{2})([0-9]{2})?(\.0)?$", "${1}-${2}-${3}")
+        .str.strip_suffix("-")
         .str.replace_all(r"([0-9])(\pL)", "${1}-${2}")
         .str.replace_all(r"(\pL)([0-9])", "${1}-${2}")
         .str.replace_all(r"[-./, ]+", "-")

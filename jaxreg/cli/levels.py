@@ -11,7 +11,7 @@ from jaxreg.cli.cells import as_text, level
 from jaxreg.cli.numerals import FEW_LEVELS
 
 _MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
-_DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}")
+_DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}|^(q[1-4]\W|[1-4]q)\d\d$")
 _MANY_BANDS, _MANY_LABELS = 30, 100  # as in 20-24, and in room 12
 
 

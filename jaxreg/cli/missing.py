@@ -19,8 +19,11 @@ _REPEATS = 3
 
 def by_column(items: Values, header: Header, columns: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """The values for each of `columns` that has any. An item is COL=VALUE, or a VALUE for every column."""
-    split = (str(item).rpartition("=") for item in items)
-    pairs = [(column and header.find(column), value.strip()) for column, _, value in split]
+    pairs: list[tuple[str, str]] = []
+    for column, _, values in (str(item).rpartition("=") for item in items):
+        if re.fullmatch(r"-?\d+,\d+", values):
+            raise ValueError(f"{values!r} could be one value or two; write a decimal point, or give them one by one")
+        pairs += [(column and header.find(column), value.strip()) for value in values.split(",")]
     found = {
         name: tuple(value for column, value in pairs if column in ("", header.get(name))) for name in columns if pairs
     }
@@ -33,7 +36,7 @@ def cleared(cells: pl.DataFrame, codes: dict[str, tuple[str, ...]]) -> pl.DataFr
 
 def without(column: pl.Series, codes: Sequence[str]) -> pl.Series:
     """The column with null in place of the codes."""
-    if not codes or column.dtype.is_nested():
+    if not codes or column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
         return column
     cell = pl.first()
     if column.dtype == pl.Float64:
@@ -71,7 +74,7 @@ class CodeCheck:
         for name, values, *ends in zip(self._names, self._sample, self._low, self._high, strict=True):
             if name and ends[1] - ends[0] > 3 and any(map(_could_be_code, ends)):  # -1 to 2 has no room for a gap
                 values = np.append(values[~np.isnan(values)], [end for end in ends if end not in values])
-                found += [(name, _written(code), rest) for code, rest in _suspects(values) if not is_real(name, code)]
+                found += [(name, code, rest) for code, rest in _suspects(values) if not is_real(name, float(code))]
         if not found:
             return None
         name, code, rest = found[0]
@@ -89,7 +92,7 @@ class CodeCheck:
         return values[:, np.random.default_rng(self._rows).choice(rows, math.ceil(share * rows), replace=False)]
 
 
-def _suspects(column: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+def _suspects(column: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Each value that stands apart as a code does, with the sorted distinct values that do not."""
     values, counts = np.unique(column, return_counts=True)
     low, high = (_codes_at_start(each) for each in (values, values[::-1][values[::-1] > 0]))
@@ -101,9 +104,9 @@ def _suspects(column: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         apart = _is_far(value, count, rest if at < low else rest[::-1])
         if value < 0 <= rest[0] and len(rest) > 3:
             apart |= _is_odd_negative(value, counts[:low].min(), rest, rest_counts)
-        is_price = value > 0 and _written(rest[-1]).endswith("99")  # 999 after 599
+        is_price = value > 0 and all(_written(each).endswith("99") for each in rest[-2:])  # 499, 599, 999
         if apart and not is_price:
-            yield float(value), rest
+            yield _written(value), rest
 
 
 def _is_far(value: float, count: int, rest: np.ndarray) -> bool:

@@ -66,8 +66,7 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
         notes.append(
             "The held-out error is well above the training error, with too few features for noise to explain it: "
             f"{training.roles.target} changes with {key} in a way that the features miss."
-            + " The model does no better than the mean."
-            * bool(held_out >= baseline)
+            + (" The model does no better than the mean." if held_out >= baseline else "")
         )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:
         notes.append(

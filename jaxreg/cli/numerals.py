@@ -9,17 +9,18 @@ _FEW_UNITS = 3
 
 _SPACES = r" '’\u00a0\u202f"
 _MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}  # decimal, thousands
+_LAKHS = {"point": "|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}", "comma": ""}  # as in 4,25,000
 NUMBER = {
-    style: rf"^[-+]?(([0-9]+|[1-9][0-9]{{0,2}}(,[0-9]{{2}}){{0,{most}}}([{group}{_SPACES}][0-9]{{3}})+)"
+    style: rf"^[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}{_SPACES}][0-9]{{3}})+{_LAKHS[style]})"
     rf"([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
-    for (style, (mark, group)), most in zip(_MARKS.items(), (9, 0), strict=True)  # India groups by two: 4,25,000
+    for style, (mark, group) in _MARKS.items()
 }
 ANY_NUMBER = "|".join(NUMBER.values())
 
 _AMOUNT = (
     r"^(?<sign>[-+]?)\s*(?<prefix>\pL{0,3}\p{Sc}|\pL+\.?|)\s*(?<late_sign>[-+]?)"
     rf"(?<digits>[.,]?[0-9](?:[0-9.,]|[{_SPACES}][0-9])*(?:[eE][-+]?[0-9]+)?)(?<space>\s*)"
-    r"""(?<suffix>(?:/ ?)?[\pL\p{Sc}%‰°℃"″](?:[\pL\p{Sc}°²³./ ]|/100){0,15}[23]?|)$"""
+    r"""(?<suffix>(?:/ ?)?[\pL\p{Sc}%‰°℃"″](?:[\pL\p{Sc}°²³./ ]|/100)*[23]?|)$"""
 )
 CURRENCY = r"^(\pL{0,3}\p{Sc}|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|Rs|Rp|kr|zł)$"
 # Other letters beside a number may be a label, as in Q1 or 2B, so the rest of the column must show what they are.
@@ -52,13 +53,14 @@ def are_amounts(text: pl.Series) -> bool:
     unit, prefix = pl.col("unit"), pl.col("prefix")
     money = unit.str.contains(CURRENCY) | prefix.str.contains(CURRENCY)
     money |= prefix.str.contains("^[A-Z]{3}$") & pl.col("number").str.contains(r"[.,][0-9]{2}").any()
-    measure = unit.str.contains(_MEASURE) & (prefix.str.len_chars() != 1)
-    if 2 * parts.filter(money | measure | (unit == "")).height > len(text):
+    measure = (prefix == "") & (unit.str.contains(_MEASURE) | (unit == ""))
+    if 2 * parts.filter(money | measure).height > len(text):
         return True
     parts = parts.filter(prefix == "")
     values = parts.filter(unit != "").unique()
     units = set(values["unit"])
-    if 2 * parts.height <= len(text) or len(units) > _FEW_UNITS or {"A", "B"} <= units:
+    if 2 * parts.height <= len(text) or len(units) > _FEW_UNITS or {"A", "B"} <= units:  # seats, classes
         return False
+    # A few values with letters run on, such as 3G and 4G, are labels. So are 1 Poor and 2 Fair, with a word each.
     spaced = parts.height == len(text) and (values["space"] != "").all()
     return values.height > (len(units) if spaced else FEW_LEVELS)

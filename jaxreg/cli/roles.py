@@ -22,6 +22,7 @@ class Roles:
     letter_case: dict[str, LetterCase]  # of the text columns for which the user settled it
     missing_codes: dict[str, tuple[str, ...]]
     measured: dict[str, Kind]  # every column that is read as a number or a date
+    labels: list[str]  # those of them that seem to hold text
     left_out: dict[str, str]  # and why
     dates: list[str]  # used or not
 
@@ -64,6 +65,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     measured: dict[str, Kind] = dict.fromkeys(special, "number")
     if order_by and kinds.get(order_by) == "date":
         measured[order_by] = "date"
+    labels = [name for name in special if kinds.get(name) == "text"]
     features: dict[str, Kind] = {}
     for name in chosen:
         if name not in kinds:
@@ -76,7 +78,18 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     kinds |= _glance(table, [name for name in header.names if name not in seen])
     dates = [name for name, kind in kinds.items() if kind == "date"]
     return Roles(
-        target, weights, order_by, group, features, categorical, letter_case, missing_codes, measured, left_out, dates
+        target,
+        weights,
+        order_by,
+        group,
+        features,
+        categorical,
+        letter_case,
+        missing_codes,
+        measured,
+        labels,
+        left_out,
+        dates,
     )
 
 

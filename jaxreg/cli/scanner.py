@@ -18,6 +18,7 @@ from jaxreg.cli.tables import Block, Table, read_ahead
 from jaxreg.cli.totals import TotalsCheck
 
 MAX_LEVELS = 1000
+_LOG_RULE = "--log-target needs a target above zero, or one of the --missing-codes"
 
 # A raw block is (3 + columns, rows): the target, the weight, the key that folds follow, the numbers, the codes.
 TARGET, WEIGHT, KEY, FIRST_COLUMN = range(4)
@@ -70,11 +71,17 @@ class Scanner:
     def _measured(self, block: Block) -> pl.DataFrame:
         roles = self.roles
         try:
-            return self.reader.read(block, roles.measured)
+            measured = self.reader.read(block, roles.measured)
         except UnreadableCell as error:
             if error.column in (roles.target, roles.weights, roles.order_by):
                 raise
             raise ValueError(f"{error}. Correct the cell, or name the column in --categorical or --drop") from None
+        for name in roles.labels:
+            if unit := self.reader.units.get(name):
+                raise ValueError(
+                    f"column {name!r} must hold numbers. If {unit!r} is a unit, name the column in --numeric"
+                )
+        return measured
 
     def _raw(self, block: Block, measured: pl.DataFrame) -> np.ndarray:
         """The raw block of the rows that can be used."""
@@ -101,11 +108,7 @@ class Scanner:
         for at, bad, rule in (
             (WEIGHT, ~(raw[WEIGHT] >= 0), "a weight cannot be missing or negative"),
             (KEY, np.isnan(raw[KEY]), "--order-by needs a value in every row"),
-            (
-                TARGET,
-                (raw[TARGET] <= 0) & self.options.log_target,
-                "--log-target needs a target above zero, or one of the --missing-codes",
-            ),
+            (TARGET, (raw[TARGET] <= 0) & self.options.log_target, _LOG_RULE),
         ):
             if (bad & keep).any():
                 raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(places[at]))}: {rule}")

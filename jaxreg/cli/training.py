@@ -16,7 +16,7 @@ from jaxreg.cli.tables import Table
 
 SMALL_CELLS = 1 << 22
 MAX_CELLS = 500_000_000  # 4 GB
-EXTREME_ROWS = 25
+_WORST_ROWS = 25  # on either side of the fit
 _SUMMARY_ROWS = 20  # ten summaries, of two p×p matrices each, take as much room as 20·p rows
 
 
@@ -137,6 +137,6 @@ class Training:
                 )
                 residuals = np.concatenate([residuals, *(y - X @ coef for X, y, _ in batches)])
                 order = np.argsort(residuals)
-                ends = np.union1d(order[:EXTREME_ROWS], order[-EXTREME_ROWS:])
+                ends = np.union1d(order[:_WORST_ROWS], order[-_WORST_ROWS:])
                 worst, residuals = np.hstack([worst, others])[:, ends], residuals[ends]
         return self.encode(np.hstack([*blocks, worst]))

@@ -66,7 +66,7 @@ def test_numbers_that_share_a_unit_are_numbers(table, model, form, scale, unit):
     [
         (["4,25,000", "1,00,00,000", "95,000"], [425_000, 10**7, 95_000]),
         (["-$5", "$-6", "($7)", "$(8.50)", "$.50", "9"], [-5, -6, -7, -8.5, 0.5, 9]),
-        (["(1,200.50)", "3-", "4"], [-1200.5, -3, 4]),
+        (["(1,200.50)", "3-", "–4"], [-1200.5, -3, -4]),
         (["1.200,50 €", "-3 €", "4€"], [1200.5, -3, 4]),
         (["1 year", "2 years", "0", "5 years"], [1, 2, 0, 5]),
     ],
@@ -100,7 +100,7 @@ def test_mixed_or_doubtful_amounts_are_refused(table, cells, cause):
     "labels",
     [
         ["A1", "B2", "C3"],
-        ["M1", "M2", "M3"],
+        ["M1", "M2", "GB3"],
         ["Q1", "Q2", "Q3", "Q4"],
         [f"room {number}" for number in range(1, 41)],
         [f"{row}{seat}" for row in range(1, 7) for seat in "ABC"],
@@ -125,6 +125,12 @@ def test_the_target_and_the_weights_may_have_units(table):
     assert "y ($), w (kg)" in notes(result)
 
 
+def test_labels_are_no_target(table):
+    file = table(x=STEPS, y=[f"C{step}" for step in STEPS])
+    assert "If 'C' is a unit, name the column in --numeric" in refusal(file)
+    assert fit(file, "--numeric", "y")["coef"] == pytest.approx({"x": 1})
+
+
 def test_a_unit_holds_across_files_and_in_prediction(table, model):
     first = table(x=[f"{step} km" for step in STEPS], y=STEPS)
     assert "other cells have the unit 'km'" in fail("fit", first, table("u.csv", x=[3], y=[1]), "--target", "y")
@@ -146,11 +152,15 @@ def day_number(year, month, day=1):
         ("%Y%m%dT000000", 13),
         ("%Y%m%dT0600+0600", 13),
         ("%Y%m%d", 13),
+        ("%Y%m%d000000", 13),
+        ("%Y%m%d 000000", 13),
+        ("%Y%m", 1),
         ("%d%b%Y", 13),
         ("%a, %d %b %Y 00:00:00 +0000", 13),
         ("%A, %B %d, %Y", 13),
         ("%b-%y", 1),
         ("%Y %b", 1),
+        ("%m/%Y", 1),
         ("%YM%m", 1),
         ("%YQ{}", 1),
         ("%Y-Q{}", 1),
@@ -164,6 +174,13 @@ def test_dates_and_periods_are_one_feature(table, model, form, day):
     result = fit(table(x=cells, y=days), "--out", model)
     assert (result["coef"], result["intercept"]) == (pytest.approx({"x": 1}), pytest.approx(0, abs=1e-6))
     assert_allclose(jaxreg.load(model).predict({"x": cells[-1:]}), days[-1:])
+
+
+def test_unlikely_years_are_refused(table):
+    assert "century of 'Jan-65' is in doubt" in refusal(table(x=["Jan-65", "Feb-75", "Mar-85"], y=[1, 2, 3]))
+    file = table(x=["1970-01-02", "9999-12-31", "1970-01-04", "1970-01-06"], y=[1, 9, 3, 5])
+    assert "'9999-12-31' is not a real date, nor one of the --missing-codes" in refusal(file)
+    assert fit(file, "--missing-codes", "9999-12-31")["coef"] == pytest.approx({"x": 1, "x (missing)": 6})
 
 
 def test_eight_digits_are_a_date_only_if_they_all_could_be(table):
@@ -285,6 +302,8 @@ def test_a_code_in_the_target(table):
     assert "--missing-codes y=-200" in fail("compare", file, "--target", "y")
     result = fit(file, "--missing-codes", "-200")
     assert (result["n_rows"], result["coef"]) == (32, pytest.approx({"x": 2}))
+    assert fit(file, "--missing-codes=-200,-99")["n_rows"] == 32
+    assert "one value or two" in refusal(file, "--missing-codes", "99,9")
     assert fit(file, "--real-values", "y=-200")["n_rows"] == 40
 
 
@@ -301,6 +320,7 @@ def replaced(values, code, count):
     [
         (AGES, -999, 1),
         (AGES, 9999, 1),
+        (np.arange(200), 999, 3),
         (AGES, 99, 9),
         (AGES, -1, 4),
         (AGES - 18, -1, 40),
