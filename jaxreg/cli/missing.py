@@ -103,7 +103,7 @@ def _suspects(column: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         value, count = values[at], counts[at]
         apart = _is_far(value, count, rest if at < low else rest[::-1])
         if value < 0 <= rest[0] and len(rest) > 3:
-            apart |= _is_odd_negative(value, counts[:low].min(), rest, rest_counts)
+            apart |= _is_odd_negative(value, int(counts[:low].min()), rest, rest_counts)
         is_price = value > 0 and all(_written(each).endswith("99") for each in rest[-2:])  # 499, 599, 999
         if apart and not is_price:
             yield _written(value), rest
