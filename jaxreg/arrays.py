@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeVar
@@ -48,6 +49,12 @@ def namespace(*arrays: Any) -> Any:
     return np
 
 
+def floating_type(X: jax.Array, y: Any = None) -> np.dtype:
+    """The type of the arithmetic and the results for a JAX array: at least float32, and no narrower than a JAX y."""
+    dtype = jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
+    return jnp.promote_types(dtype, y.dtype) if isinstance(y, jax.Array) else dtype
+
+
 def frozen(tree: T) -> T:
     """Stop derivatives, and leave concrete arrays concrete."""
     if type(tree) in _PLAIN or not is_traced(tree):
@@ -68,16 +75,43 @@ def stack(trees: Sequence[T]) -> T:
 
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf; `index` may be traced."""
-    return jax.tree.map(operator.itemgetter(index), jax.tree.map(jnp.asarray, tree) if in_jax(index) else tree)
+    return _map(operator.itemgetter(index), jax.tree.map(jnp.asarray, tree) if in_jax(index) else tree)
+
+
+def _map(function: Callable[[Array], Array], tree: Any) -> Any:
+    """`jax.tree.map`, which is slow enough to show in a small fit, with a short cut for a tuple of NumPy arrays."""
+    if isinstance(tree, tuple) and all(type(leaf) is np.ndarray for leaf in tree):
+        return getattr(tree, "_make", tuple)(map(function, tree))
+    return jax.tree.map(function, tree)
 
 
 def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
     """Stack `function(0) … function(count − 1)`; under `jit` it is compiled once."""
     if count == 1:
-        return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
+        return _map(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
     if traced and is_traced(indices := jnp.arange(count)):
         return lax.map(function, indices)
     return stack([function(i) for i in range(count)])
+
+
+def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, which is a Python loop for NumPy arrays."""
+    if in_jax(state):
+        return lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, T]], carry: Any, inputs: Any) -> T:
+    """The stacked outputs of `lax.scan`, which is a Python loop for NumPy arrays."""
+    if in_jax(carry, inputs):
+        return lax.scan(step, carry, inputs)[1]
+    outputs = []
+    for index in range(len(jax.tree.leaves(inputs)[0])):
+        carry, output = step(carry, take(inputs, index))
+        outputs.append(output)
+    return stack(outputs)
 
 
 def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -> T:
@@ -87,19 +121,29 @@ def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -
     independent batched factorisations can deadlock XLA's CPU thread pool.
     """
     # Outside `jit` the answer for the batch is known, and a `cond` would compile again on every call.
-    if is_traced(needed) and is_traced(needed := _in_any_lane(needed)):
+    if is_traced(needed) and is_traced(needed := across_lanes(jnp.any, needed)):
         return lax.cond(needed, careful, quick)
     return careful() if needed else quick()
 
 
-@jax.custom_batching.custom_vmap
-def _in_any_lane(flag: Array) -> Array:
-    return flag
+def across_lanes(reduce: Callable[..., Array], value: Array, data: Array = None) -> Array:
+    """One value for all the lanes of each `vmap` that does not map `data`: `reduce(values, axis=0)`."""
+    return _lane_reducer(reduce)(value, frozen(data)) if is_traced(value) else value
 
 
-@_in_any_lane.def_vmap
-def _(axis_size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _in_any_lane(flags.any()), False
+@functools.cache
+def _lane_reducer(reduce: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+    @jax.custom_batching.custom_vmap
+    def reducer(value: Array, data: Array) -> Array:
+        return value
+
+    @reducer.def_vmap
+    def _(axis_size: int, batched: Any, value: Array, data: Array) -> tuple[Array, bool]:
+        if batched[1]:
+            return reducer(value, data), batched[0]
+        return reducer(reduce(value, axis=0), data), False
+
+    return reducer
 
 
 def jvp_of_moving(function: Callable[[Any], T], primal: Any, tangent: Any) -> tuple[T, T]:
@@ -119,6 +163,8 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if args and namespace(args[0]) is jnp:
+            use_xla()
         with (
             jax.default_matmul_precision("highest"),
             jax.numpy_dtype_promotion("standard"),  # a caller's strict rules are for the caller's own code
@@ -144,9 +190,24 @@ def eagerly(on_host: bool = True) -> Iterator[None]:
 
     `ensure_compile_time_eval` would do, but it compiles every constant inside a kernel separately.
     """
+    use_xla()
     place = jax.default_device("cpu") if on_host and _has_second_backend() else nullcontext()
     with jax.core.eval_context(), jax.enable_x64(True), place:
         yield
+
+
+def use_xla() -> None:
+    """Refuse in a forked child if the parent had started XLA's threads: the child would wait on them for ever."""
+    if _process_that_started_xla() != os.getpid():
+        raise RuntimeError(
+            "this process was forked after its parent had used JAX, which cannot run in it. Start workers "
+            'with multiprocessing.get_context("spawn") or "forkserver", or with joblib'
+        )
+
+
+@functools.cache
+def _process_that_started_xla() -> int:
+    return os.getpid()
 
 
 @functools.cache
@@ -165,6 +226,7 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             if in_jax(args, kwargs):
+                use_xla()
                 return jitted(*args, **kwargs)
             with eagerly():
                 return jax.tree.map(np.asarray, outermost(*args, **kwargs))

@@ -1,49 +1,23 @@
 """Turn what users pass (lists, arrays, data frames, sparse matrices) into arrays of real numbers."""
 
 import sys
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced
-
-Names = tuple[str, ...] | None
-
-
-def is_sparse(X: Any) -> bool:
-    if type(X) is np.ndarray:
-        return False
-    sparse = sys.modules.get("scipy.sparse")  # whoever made a sparse matrix has imported it
-    return sparse is not None and sparse.issparse(X)
-
-
-def column_names(X: Any) -> Names:
-    """A data frame's column names; None for an array, or for pandas' default 0, 1, 2, …"""
-    labels = list(getattr(X, "columns", ()))
-    if labels == list(range(len(labels))):
-        return None
-    names = tuple(map(str, labels))
-    if len(set(names)) < len(names):
-        raise ValueError(f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}")
-    return names
-
-
-def in_column_order(values: Any, names: Names) -> Any:
-    """A pandas Series that is labelled by the columns, in their order. Anything else goes by position."""
-    labels = list(values.keys()) if names and hasattr(values, "keys") and hasattr(values, "iloc") else []
-    position = {str(label): i for i, label in enumerate(labels)}
-    return values.iloc[[position[name] for name in names]] if names and position.keys() == set(names) else values
-
-
-def describe_columns(columns: Sequence[int], names: Names, most: int = 12) -> str:
-    """For messages: "column 3", or "columns 'a', 'b'"."""
-    labels = [repr(names[j]) if names else str(j) for j in columns[:most]]
-    rest = f" and {len(columns) - most} more" if len(columns) > most else ""
-    return f"column{'s' * (len(columns) > 1)} {', '.join(labels)}{rest}"
+from jaxreg.arrays import Array
+from jaxreg.labels import (
+    Names,
+    as_frame,
+    column_names,
+    describe_columns,
+    is_sparse,
+    positions_of,
+    target_names,
+    wrapped,
+)
 
 
 def as_numbers(value: Any, name: str) -> Array:
@@ -60,28 +34,70 @@ def as_numbers(value: Any, name: str) -> Array:
 def _to_array(value: Any, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(float), np.nan)
+    if (frame := as_frame(value, name)) is not None:
+        return _frame_to_array(frame, name)
+    if getattr(getattr(value, "dtype", None), "name", None) == "category":
+        raise ValueError(f"{name} holds categories, not numbers")
+    refuse_jax_sparse(value, name)
     try:
         array = np.asarray(value)
         return array.astype(float) if array.dtype.kind == "O" else array
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:
-        for label in getattr(value, "columns", ()):
-            as_numbers(value[label], f"{name} column {label!r}")
         raise ValueError(f"{name} must hold real numbers, none missing, in rows of one length: {error}") from None
+
+
+def refuse_jax_sparse(value: Any, name: str) -> None:
+    """NumPy would read such a matrix one entry at a time, for hours."""
+    if isinstance(value, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ())):
+        raise ValueError(f"{name} is a {type(value).__name__}: pass a SciPy sparse matrix, or {name}.todense()")
+
+
+def _frame_to_array(frame: Any, name: str) -> Array:
+    import narwhals.stable.v2 as nw
+
+    native, is_series = frame.to_native(), len(frame.shape) == 1
+    # Reading the schema of a wide pandas frame takes longer than fitting it.
+    dtypes = [native.dtype] if is_series and hasattr(native, "dtype") else getattr(native, "dtypes", [None])
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(dtypes)):
+        return np.asarray(native)
+    schema = {None: frame.dtype} if is_series else frame.collect_schema()
+    if len(kinds := set(schema.values())) == 1 and kinds <= {nw.Float64, nw.Float32}:
+        return _to_array(frame.to_numpy(), name)
+    columns = []
+    for label, dtype in schema.items():
+        place = name if is_series else f"{name} column {label!r}"
+        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+            raise ValueError(
+                f"{place} must hold real numbers, not {dtype.base_type().__name__}: "
+                "encode text and categories as indicators, and dates as a count of days"
+            )
+        columns.append(as_numbers((frame if is_series else frame.get_column(label)).to_numpy(), place))
+    return columns[0] if is_series else np.array(columns, float).T
 
 
 def as_matrix(X: Any, names: Names = None) -> Array:
     """X as (n, p); a 1-D X is one feature. Given `names`, a data frame's columns are picked by name."""
-    if names and (given := column_names(X)) and given != names:
-        labels = dict(zip(given, X.columns, strict=True))
-        if missing := [j for j, name in enumerate(names) if name not in labels]:
-            raise ValueError(f"X lacks {describe_columns(missing, names)}")
-        X = X[[labels[name] for name in names]]
+    if names and (len(names) == 1 or len(getattr(X, "shape", ())) == 2):
+        [X] = wrapped(X=X)
+        X = _picked(X, positions_of(names, column_names(X), "X"), "X")
     X = as_numbers(X, "X")
     if X.ndim not in (1, 2):
         raise ValueError(f"X must have shape (rows, columns), not {X.shape}")
+    if is_sparse(X) and not getattr(X, "has_canonical_format", True):
+        X = X.tocsr(copy=True)
+        X.sum_duplicates()  # in X's own type, as `toarray` does: True twice is True
     return X.reshape(X.shape[0], 1) if X.ndim == 1 else X
+
+
+def as_targets(y: Any, names: Names = None) -> Array:
+    """y as numbers. Given `names`, a data frame's columns are picked by name."""
+    return as_numbers(_picked(y, positions_of(names, target_names(y), "y"), "y") if names else y, "y")
+
+
+def _picked(table: Any, positions: list[int] | None, name: str) -> Any:
+    return table if positions is None else as_frame(table, name)[:, positions]
 
 
 def require_finite(array: Array, name: str, names: Names = None) -> None:
@@ -101,20 +117,3 @@ def require_finite(array: Array, name: str, names: Names = None) -> None:
         row, column, value = found[0]
         place = f", {describe_columns([column], names)}" if array.ndim == 2 else ""
         raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}{place}")
-
-
-def read_weights(weights: Any, n: int) -> tuple[Array, Array]:
-    """The weights (n,), and whether they are usable. Concrete ones that are not raise."""
-    weights = as_numbers(weights, "sample_weight")
-    if weights.shape != (n,):
-        raise ValueError(f"sample_weight must have shape ({n},), one for each row, not {weights.shape}")
-    if not is_traced(weights) and getattr(weights, "is_fully_addressable", True):
-        checked = np.asarray(weights, float)
-    else:
-        checked = weights.astype(jnp.result_type(weights, 0.0))
-    usable = (checked.min() >= 0) & (checked.sum() < np.inf)
-    if not is_traced(usable) and not usable:
-        require_finite(checked, "sample_weight")
-        row = int(checked.argmin())
-        raise ValueError(f"sample_weight must not be negative or overflow, but is {checked[row]} at row {row}")
-    return weights, usable

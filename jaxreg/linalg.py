@@ -5,6 +5,7 @@ same cores double the time of a factorisation.
 """
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +15,22 @@ from jaxreg.arrays import Array, fused, namespace
 
 # The normal equations lose log10(amplification) digits. Up to here they are as accurate as QR.
 WELL_CONDITIONED = 200.0
+MAX_ERROR = 1e-2  # a fit whose estimated relative error is above this has not converged
+DECISIVE_PENALTY = MAX_ERROR**-2  # times the squared rounding in a direction, for the penalty to settle it
+EXACT_DEPENDENCE = 3  # times eps: no more than this is left of a unit combination of scaled columns
 _PROBES = 3
 _TINY, _LEAF = 16, 48
+
+
+@functools.cache
+def arithmetic_noise(dtype: Any) -> float:
+    """How far centring and QR may move a column of unit sd: a multiple of eps that does not grow with n."""
+    return float(np.finfo(dtype).eps) ** 0.83
+
+
+def rank_noise(noise: Array, dtype: Any) -> Array:
+    """A sample's `noise` (p,) for a solver in `dtype`, which is narrower than the sample's if only λ is traced."""
+    return namespace(noise).maximum(noise, arithmetic_noise(dtype))
 
 
 def cholesky(matrix: Array) -> Array:
@@ -77,9 +92,14 @@ def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Arra
     """Solve with gram + diag(l2) among the columns of `support` (p,), and with the identity elsewhere.
 
     A few eps on the diagonal keep dependent columns, whose split is arbitrary, from failing the factorisation.
+    Two further terms of the series take their effect out again, which in float32 rivals that of a small λ.
     """
-    diagonal = jnp.where(support, l2 + 8 * jnp.finfo(rhs.dtype).eps * len(rhs) ** 0.5, 1)
-    return solve_factored(cholesky(gram * (support & support[:, None]) + jnp.diag(diagonal)), rhs[:, None])[:, 0]
+    shift = support * (8 * jnp.finfo(rhs.dtype).eps * len(rhs) ** 0.5)
+    triangle = cholesky(gram * (support & support[:, None]) + jnp.diag(jnp.where(support, l2 + shift, 1)))
+    solution = jnp.zeros_like(rhs)
+    for _ in range(3):
+        solution = solve_factored(triangle, (rhs + shift * solution)[:, None])[:, 0]
+    return solution
 
 
 @fused

@@ -10,10 +10,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, in_jax, is_traced, namespace, precise
-from jaxreg.frames import as_matrix, as_numbers
-from jaxreg.options import read_option
-from jaxreg.results import Params
+from jaxreg.arrays import Array, floating_type, in_jax, is_traced, namespace, precise, select
+from jaxreg.frames import as_matrix, as_numbers, as_targets
+from jaxreg.labels import Names, column_names, in_column_order, require_aligned
+from jaxreg.options import read_option, split_infinite
+from jaxreg.prediction import predict
+from jaxreg.results import Fit, Params
+from jaxreg.weights import clear_masked_rows
 
 
 def mse(params: Params, X: Any, y: Any, *, fit_intercept: bool = True, sample_weight: Any = None) -> Array:
@@ -53,21 +56,28 @@ def elastic_net(
     >>> float(elastic_net(Params([2.0], 0.0), [[-1.0], [1.0]], [-2.0, 2.0], 0.5))
     1.0
     """
-    X, y, coef, intercept = _read_model(params, X, y)
-    n, p = X.shape
+    require_aligned(X=X, y=y, sample_weight=sample_weight)
+    names = getattr(params, "feature_names", None) or column_names(X)
+    X, y, model = _read_model(params, X, y, names, fit_intercept)
+    (n, p), factor, included = X.shape, 1, None
     weights = None if sample_weight is None else _read(sample_weight, "sample_weight", (n,), X)
-    factor = 1 if penalty_factor is None else _read(penalty_factor, "penalty_factor", (p,), X)
+    X, y, weights = clear_masked_rows(X, y, weights)
+    if penalty_factor is not None:
+        factor, included = split_infinite(in_column_order(penalty_factor, names, "penalty_factor"))
+        factor = _read(factor, "penalty_factor", (p,), X)
     lam, l1_ratio = _read(lam, "lam", (), X), _read(l1_ratio, "l1_ratio", (), X, most=1)
     if isinstance(standardize, bool | np.bool_):
         scales = _spread(X, weights, fit_intercept) if standardize else 1
     else:
-        scales = _read(standardize, "standardize", (p,), X)
+        scales = _read(in_column_order(standardize, names, "standardize"), "standardize", (p,), X)
 
-    residual = y - X @ coef.T - (intercept if fit_intercept else 0)
+    residual = y - predict(model, X)
+    coef = _like(model.coef, X)
     beta = coef * scales
     size = namespace(beta).sign(beta) * beta  # |β|, with slope 0 at 0 where `abs` has 1
     penalty = factor * (l1_ratio * size + (1 - l1_ratio) * beta**2 / 2)
-    return _mean(residual**2, weights).sum() / 2 + lam * penalty.sum()
+    loss = _mean(residual**2, weights).sum() / 2 + lam * penalty.sum()
+    return loss if included is None else loss + select(((coef != 0) & ~included).any(), np.inf, 0.0)
 
 
 def _mean(values: Array, weights: Array | None) -> Array:
@@ -81,12 +91,13 @@ def _spread(X: Array, weights: Array | None, centred: bool) -> Array:
     return (variance > 0) * namespace(variance).where(variance > 0, variance, 1) ** 0.5
 
 
-def _read_model(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
-    """X, y, coef and intercept in X's precision, with shapes that cannot broadcast into a wrong number."""
+def _read_model(params: Params, X: Any, y: Any, names: Names, fit_intercept: bool) -> tuple[Array, Array, Any]:
+    """X and y in one precision, and the model, with shapes that cannot broadcast into a wrong number."""
     if not (hasattr(params, "coef") and hasattr(params, "intercept")):
         raise ValueError(f"params must be a Params or a Fit, not {type(params).__name__}")
-    X, y = as_matrix(X, getattr(params, "feature_names", None)), as_numbers(y, "y")
-    coef, intercept = as_numbers(params.coef, "coef"), as_numbers(params.intercept, "intercept")
+    X, y = as_matrix(X, getattr(params, "feature_names", None)), as_targets(y, getattr(params, "target_names", None))
+    coef = as_numbers(in_column_order(params.coef, names, "coef") if y.ndim == 1 else params.coef, "coef")
+    intercept = as_numbers(params.intercept, "intercept")
     if y.ndim not in (1, 2) or len(y) != X.shape[0] or not y.size:
         raise ValueError(f"X has shape {X.shape}, so y must be (rows,) or (rows, targets) and not empty: {y.shape}")
     if (coef.shape, intercept.shape) != (expected := ((*y.shape[1:], X.shape[1]), y.shape[1:])):
@@ -94,8 +105,9 @@ def _read_model(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
             f"X {X.shape} and y {y.shape} need coef and intercept of shapes {expected[0]} and {expected[1]}, "
             f"not {coef.shape} and {intercept.shape}"
         )
-    X = X.astype(jnp.result_type(X, 0.0)) if in_jax(X) else X.astype(float, copy=False)
-    return X, *(_like(each, X) for each in (y, coef, intercept))
+    X = X.astype(floating_type(X, y)) if in_jax(X) else X.astype(float, copy=False)
+    model = params if isinstance(params, Fit) and fit_intercept else Params(coef, intercept * bool(fit_intercept))
+    return X, _like(y, X), model
 
 
 def _read(value: Any, name: str, shape: tuple[int, ...], X: Array, most: float = np.inf) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced
@@ -28,6 +29,15 @@ def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most:
         wanted = "finite and not negative" if most == np.inf else f"between 0 and {most:g}"
         raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
     return array, True
+
+
+def split_infinite(penalty_factor: Any) -> tuple[Array, Array | None]:
+    """The factors with 1 in place of infinity, and which were finite: None if all are known to be."""
+    factor = as_numbers(penalty_factor, "penalty_factor")
+    if is_traced(factor):
+        return jnp.where(factor == np.inf, 1, factor), factor != np.inf
+    finite = np.asarray(factor) != np.inf
+    return (factor, None) if finite.all() else (np.where(finite, factor, 1), finite)
 
 
 def _in_range(array: Array, most: float) -> Array:

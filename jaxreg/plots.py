@@ -31,12 +31,14 @@ def plot_path(
     `scale` (p,) takes the columns' standard deviations, to compare coefficients in different units.
     `lam` marks one λ.
     """
+    from jaxreg.labels import chosen, in_column_order  # loads JAX, which the command line puts off
+
     order = np.argsort(path.lams)
     lams, coef = np.asarray(path.lams)[order], np.asarray(path.coef)[order]
     if coef.ndim != 2:
         raise ValueError("plot_path draws one target; fit the path to one column of y")
-    coef = coef if scale is None else coef * np.asarray(scale)
-    names = names or path.feature_names or [f"x{j}" for j in range(coef.shape[1])]
+    coef = coef if scale is None else coef * np.asarray(in_column_order(scale, path.feature_names, "scale"))
+    names = names or chosen(path.feature_names) or [f"x{j}" for j in range(coef.shape[1])]
     size = np.abs(coef).sum(axis=0)
     ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
     largest, rest = ranked[:_LABELLED], ranked[_LABELLED:]

@@ -1,17 +1,20 @@
 """What the fits return: immutable pytrees."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, fused, is_traced, namespace, precise, take
-from jaxreg.frames import Names, as_matrix, as_numbers, is_sparse, read_weights, require_finite
+from jaxreg.arrays import Array, fused, in_jax, is_traced, namespace, precise, take
+from jaxreg.console import encodable
+from jaxreg.frames import as_matrix, as_targets, require_finite
+from jaxreg.labels import Names, is_sparse, require_aligned, wrapped
+from jaxreg.prediction import Centre, predict
 from jaxreg.status import Status
+from jaxreg.weights import clear_masked_rows, read_weights
 
 
 class Params(NamedTuple):
@@ -29,7 +32,9 @@ class _Solution:
     n_iter: Array
     optimality: Array
     rank: Array | None = None
+    centre: Centre | None = None
     feature_names: Names = field(default=None, metadata={"static": True})
+    target_names: Names = field(default=None, metadata={"static": True})
 
     @property
     def converged(self) -> Array:
@@ -48,12 +53,9 @@ class _Solution:
         if X.shape[1] != p:
             hint = ": give one row as shape (1, p)" if X.shape == (p, 1) else ""
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {p}{hint}")
-        xp = jnp if isinstance(X, jax.Array) or is_traced(self.coef) else np
-        if xp is jnp and is_sparse(X):
+        if is_sparse(X) and is_traced(self.coef):
             raise ValueError("predicting from a sparse X is not possible under a JAX transform")
-        dtype = jnp.result_type(X, 0.0) if isinstance(X, jax.Array) else float
-        coef, intercept = (xp.asarray(a, dtype) for a in self.params)
-        values = (X @ coef.reshape(-1, p).T).reshape(X.shape[0], *intercept.shape) + intercept
+        xp = namespace(values := predict(self, X))
         if not is_traced(values) and not xp.isfinite(values).all():
             require_finite(X, "X", self.feature_names)
         return xp.moveaxis(values, 0, np.ndim(self.status))
@@ -61,21 +63,7 @@ class _Solution:
     @precise
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
         """R², averaged over the targets. A constant target scores 1 if it is met exactly, else 0."""
-        predicted = self.predict(X)
-        xp, rows_axis = namespace(predicted, y, sample_weight), np.ndim(self.status)
-        shape = predicted.shape[rows_axis:]
-        y = as_numbers(y, "y")
-        if y.shape != shape and y.shape != (*shape, 1):
-            raise ValueError(f"y has shape {y.shape}, but the predictions have shape {shape}")
-        if not is_traced(y):
-            require_finite(y, "y")
-        y = xp.asarray(y, predicted.dtype).reshape(shape[0], -1)
-        weights = None
-        if sample_weight is not None:
-            weights = xp.asarray(read_weights(sample_weight, shape[0])[0], predicted.dtype)
-            if not is_traced(weights) and not weights.any():
-                raise ValueError("sample_weight is zero for every row")
-        return _r_squared(y, predicted.reshape(*predicted.shape[:rows_axis], *y.shape), weights)
+        return score(self, self.predict, X, y, sample_weight, self.feature_names)
 
 
 @jax.tree_util.register_dataclass
@@ -86,6 +74,7 @@ class Fit(_Solution):
     `optimality` is the duality gap over the null model's loss with L1, and an estimate of the
     relative coefficient error without. `rank` comes from least squares; `loss_history` and `state`
     from `train`. With k targets, `status`, `n_iter` and `optimality` are those of the worst.
+    `predict` works from `centre`, a point near the training rows, where that gains digits.
     """
 
     loss_history: Array | None = None
@@ -109,7 +98,8 @@ class Path(_Solution):
         if isinstance(index, int) and not -len(self) <= index < len(self):  # JAX would clamp it
             raise IndexError(f"index {index} is out of range for a path of {len(self)} fits")
         fit = Fit(**{each.name: getattr(self, each.name) for each in dataclasses.fields(_Solution)})
-        return with_named_status(take(fit, index))
+        fit = with_named_status(take(fit, index))
+        return with_source(fit) if self.centre and self.centre.came_with(self.coef, self.intercept) else fit
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
@@ -141,12 +131,34 @@ class CrossValidation:
         return _describe(self, "lam_min", "lam_1se", "l1_ratio", "lams", "mean_error", "fit")
 
 
+@precise
+def score(model: _Solution, predictor: Callable[[Array], Array], X: Any, y: Any, weights: Any, names: Names) -> Array:
+    """R² of `predictor`, which takes the columns `names` and has the targets and the leading axes of `model`."""
+    X, y, weights = wrapped(X=X, y=y, sample_weight=weights)
+    require_aligned(X=X, y=y, sample_weight=weights)
+    X, y, leading = as_matrix(X, names), as_targets(y, model.target_names), np.shape(model.status)
+    n, *targets = shape = (X.shape[0], *np.shape(model.intercept)[len(leading) :])
+    if y.shape not in (shape, (*shape, 1)) and not (y.shape == (n,) and targets == [1]):
+        raise ValueError(f"y has shape {y.shape}, but the predictions have shape {shape}")
+    weights = None if weights is None else read_weights(weights, n)[0]
+    if weights is not None and not is_traced(weights) and not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    X, y, weights = clear_masked_rows(X, y, weights)
+    if not is_traced(y):
+        require_finite(y, "y")
+    predicted = predictor(X).reshape(*leading, n, -1)
+    xp = namespace(y, predicted, weights)
+    dtype = xp.result_type(predicted, y if in_jax(y) else 0.0)
+    arrays = y.reshape(n, -1), predicted, weights
+    return _r_squared(*(each if each is None else xp.asarray(each, dtype) for each in arrays))
+
+
 @fused
 def _r_squared(y: Array, predicted: Array, weights: Array | None) -> Array:
-    """For y (n, k) and predictions (…, n, k)."""
     xp = namespace(y, predicted)
     error = xp.average((y - predicted) ** 2, axis=-2, weights=weights)
-    moved = y - y.max(axis=0)  # makes the variance of a constant exactly zero
+    counted = y if weights is None else xp.where(weights[:, None] > 0, y, -np.inf)
+    moved = y - counted.max(axis=0)  # makes the variance of a constant exactly zero
     variance = xp.average((moved - xp.average(moved, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
     return (1 - xp.where(variance > 0, error / xp.where(variance > 0, variance, 1), xp.sign(error))).mean(-1)
 
@@ -154,8 +166,17 @@ def _r_squared(y: Array, predicted: Array, weights: Array | None) -> Array:
 def with_named_status(fit: Fit) -> Fit:
     """Give a single NumPy fit's status as a `Status`, which prints by name."""
     if isinstance(fit.status, np.ndarray | np.generic) and fit.status.ndim == 0:
-        return Fit(**dict(vars(fit), status=Status(int(fit.status))))  # type: ignore[arg-type]
+        named = object.__new__(Fit)  # a frozen dataclass is slow to construct
+        vars(named).update(vars(fit), status=Status(int(fit.status)))
+        return named
     return fit
+
+
+def with_source(node: Any) -> Any:
+    """Record in a traced solution that its centre has the derivatives of its own parameters."""
+    if not isinstance(node, _Solution) or node.centre is None or not is_traced(node.coef):
+        return node
+    return dataclasses.replace(node, centre=dataclasses.replace(node.centre, source=(node.coef, node.intercept)))
 
 
 def _describe(result: Any, *fields: str) -> str:
@@ -172,4 +193,4 @@ def _describe(result: Any, *fields: str) -> str:
         return np.array2string(array, precision=5, threshold=12, edgeitems=3, max_line_width=200)
 
     shown = [f"{name}={show(name, value)}" for name in fields if (value := getattr(result, name)) is not None]
-    return f"{type(result).__name__}({', '.join(shown)})"
+    return encodable(f"{type(result).__name__}({', '.join(shown)})")

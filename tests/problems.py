@@ -76,3 +76,31 @@ def nist(folder, name):
     table = np.loadtxt(folder / "nist" / f"{name}.csv", delimiter=",", skiprows=1)
     X = table[:, 1:] ** np.arange(1, certified["degree"] + 1) if table.shape[1] == 2 else table[:, 1:]
     return X, table[:, 0], certified
+
+
+HARD_DESIGNS = ("powers", "indicators", "mixed scales", "extreme weights", "near copies")
+
+
+def hard(design, n, p, seed):
+    """X, y and weights on which rounding decides the answer. Each may also have a little of another design."""
+    rng = np.random.default_rng(seed)
+    X, weights = rng.standard_normal((n, p)), np.ones(n)
+    signal = X[:, -2:] @ [1.0, -0.5]
+    for kind in {design: 1, (HARD_DESIGNS + (design,) * 5)[rng.integers(10)]: 1}:
+        if kind == "powers":
+            x, degree = rng.integers(0, 11, n) * 1.0, rng.integers(2, 4)
+            X[:, :degree] = (x + rng.choice([10, 100, 2010]))[:, None] ** np.arange(1, degree + 1)
+            signal = signal + 3 * np.sin(x / 2)
+        elif kind == "indicators":
+            levels = rng.integers(3, size=n)
+            X[:, 1:4], signal = np.eye(3)[levels], signal + levels
+        elif kind == "near copies":
+            gap = 10.0 ** rng.uniform(-7, -2)
+            X[:, 1], signal = X[:, 0] + gap * X[:, 4], signal + 2 * X[:, 4]
+            X[:, 4] = rng.standard_normal(n)
+        elif kind == "mixed scales":
+            X = X * 10.0 ** rng.uniform(-5, 5, p)
+        else:
+            weights = 10.0 ** rng.uniform(-3, 3, n) * (rng.random(n) > 0.1)
+            weights[: rng.integers(3)] = 10.0 ** rng.uniform(6, 10)
+    return X, (signal + 10.0 ** rng.uniform(-2, 0) * rng.standard_normal(n)) * 10.0 ** rng.integers(-2, 3), weights

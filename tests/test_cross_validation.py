@@ -244,3 +244,17 @@ def test_a_nan_is_reported_by_its_own_row():
     X[47, 3] = np.nan
     with pytest.raises(ValueError, match="NaN at row 47, column 3"):
         jaxreg.cross_validate(X, y)
+
+
+def test_many_overlapping_splits_take_less_room_than_their_row_numbers():
+    X, y = gaussian(5000, 3)
+    splits = list(ShuffleSplit(200, random_state=0).split(X))
+    jaxreg.cross_validate(X, y, [1e-3], 0.0, splits[:2])
+    tracemalloc.start()
+    found = jaxreg.cross_validate(X, y, [1e-3], 0.0, splits).mean_error[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    models = [reference_ridge(X[train], y[train], 1e-3) for train, _ in splits]
+    errors = [(y[test] - X[test] @ coef - level) ** 2 for (_, test), (coef, level) in zip(splits, models, strict=True)]
+    assert found == pytest.approx(np.mean(errors))
+    assert peak < sum(rows.nbytes for split in splits for rows in split)

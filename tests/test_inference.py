@@ -161,6 +161,7 @@ def test_a_summary_gives_the_classical_table(fit_intercept):
     expected = inference(X, y, sample_weight=weights, fit_intercept=fit_intercept)
     assert_same(result, expected)
     assert_allclose(result.predict_interval(X), expected.predict_interval(X), rtol=1e-9)
+    assert_same(result, expected, ("log_likelihood", "aic", "bic"))
     assert_same(inference(jaxreg.summarize([(X, y)])), inference(X, y), ("aic", "bic"))
     assert result.leverage is None
 

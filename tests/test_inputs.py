@@ -38,7 +38,7 @@ def changed(array, index, value):
     ("arguments", "message"),
     [
         ({"X": changed(X, (5, 2), np.nan)}, "X contains NaN at row 5, column 2"),
-        ({"X": changed(X, (5, 2), np.nan), "sample_weight": np.arange(90) != 5}, "X contains NaN at row 5"),
+        ({"X": changed(X, (5, 2), np.nan), "sample_weight": np.arange(90) != 4}, "X contains NaN at row 5"),
         ({"X": pd.DataFrame(changed(X, (0, 1), -np.inf), columns=NAMES)}, "infinity at row 0, column 'b'"),
         ({"X": jnp.asarray(changed(X, (5, 2), np.nan))}, "X contains NaN at row 5, column 2"),
         ({"X": np.ma.masked_array(X, changed(np.zeros(X.shape), (3, 4), 1))}, "NaN at row 3, column 4"),
@@ -119,10 +119,10 @@ def test_host_input_is_computed_in_float64(form):
 
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_a_jax_array_keeps_its_dtype(name, dtype):
+def test_a_jax_array_gives_jax_results_of_at_least_float32(name, dtype):
     fit = FITS[name](jnp.asarray(X, dtype), y)
     assert isinstance(fit.coef, jax.Array)
-    assert fit.coef.dtype == fit.predict(jnp.asarray(X, dtype)).dtype == dtype
+    assert fit.coef.dtype == fit.predict(jnp.asarray(X, dtype)).dtype == jnp.float32
 
 
 def test_one_dimensional_x_is_one_feature():

@@ -45,7 +45,7 @@ def test_one_bad_lane_fails_alone(x64):
         return train(X, y, 0.1, optimizer=optax.sgd, learning_rate=rate, sample_weight=weights)
 
     Xs, ys, weights = (np.stack([each] * 5) for each in (X, y, WEIGHTS))
-    Xs[1, 0, 0], weights[2, 3] = np.nan, -1
+    Xs[1, 1, 0], weights[2, 3] = np.nan, -1
     fits = jax.jit(jax.vmap(fit))(Xs, ys, weights, np.array([0.3, 0.3, 0.3, 50.0, 1e-7]))
     verdicts = Status.CONVERGED, Status.INVALID_INPUT, Status.INVALID_INPUT, Status.DIVERGED, Status.NOT_CONVERGED
     assert fits.status.tolist() == list(verdicts)

@@ -12,6 +12,7 @@ from jaxreg.cli import files
 from jaxreg.cli.flags import build_parser
 from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, Reading
 from jaxreg.cli.page import printable
+from jaxreg.console import encodable
 
 if TYPE_CHECKING:
     from jaxreg.cli.jobs import Outcome
@@ -107,5 +108,4 @@ def _deliver(outcome: "Outcome", flags: Namespace) -> None:
 
 def _say(text: str, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(encodable(text, stream), file=stream, flush=True)

@@ -1,5 +1,6 @@
 """The triangular factor of the centred rows: the accurate reduction. It never carries derivatives."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
 
 # Taking the explained part from yᵀy loses as many digits as this ratio has.
 _NEAR_EXACT = 1e-3
+_LEAF_ROWS = 256
+_BRANCHES = 64
 
 
 class Factor(NamedTuple):
@@ -43,24 +46,40 @@ def extend(factor: Factor, X: Array, y: Array) -> Factor:
 
 
 def by_householder(rows: Rows, moments: Moments) -> Factor:
-    """QR of the centred rows, block by block."""
+    """QR of the centred rows, block by block.
+
+    A constant column leads, and is dropped at the end. It takes up the rounding error of the means,
+    which would otherwise hide a dependence on the intercept, as in a full set of indicators.
+    """
     xp, (p, k) = namespace(rows.X), moments.xy.shape
     total = xp.where(moments.weight > 0, moments.weight, 1)
-    factor = Factor(np.zeros((0, p)), np.zeros((0, k)), np.zeros(k))
+    factor = Factor(np.zeros((0, p + 1)), np.zeros((0, k)), np.zeros(k))
     for block in rows.blocks(moments.origin, dense=True):
         root = xp.sqrt((1 if block.weights is None else block.weights[:, None]) / total)
-        X, y = (block.X - moments.offset[:p]) * root, (block.y - moments.offset[p:]) * root
-        factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, rows.block_size)
-    return factor
+        X = xp.concatenate([xp.ones_like(block.X[:, :1]), block.X - moments.offset[:p]], axis=1) * root
+        y = (block.y - moments.offset[p:]) * root
+        factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, max(_LEAF_ROWS, 4 * p), _rotated)
+    return Factor(factor.r[1:, 1:], factor.qty[1:], factor.rss)
 
 
-def _by_tree(X: Array, y: Array, size: int) -> Factor:
+def _by_tree(X: Array, y: Array, size: int, prepare: Callable[[Array], Array] = lambda rows: rows) -> Factor:
     """One long QR loses digits with the length of its sums; a tree of short ones does not."""
-    if len(X) <= 2 * size:
-        return triangularise(X, y)
-    leaves = triangularise(*(jnp.pad(a, [(0, -len(a) % size), (0, 0)]).reshape(-1, size, a.shape[1]) for a in (X, y)))
-    root = _by_tree(leaves.r.reshape(-1, X.shape[1]), leaves.qty.reshape(-1, y.shape[1]), size)
-    return root._replace(rss=root.rss + leaves.rss.sum(0))
+    p, leaves = X.shape[1], -(-len(X) // size)
+    if leaves <= 2:
+        return triangularise(prepare(X), prepare(y))
+    split = (jnp.pad(a, [(0, -len(a) % size), (0, 0)]).reshape(leaves, size, a.shape[1]) for a in (X, y))
+    r, qty, rss = triangularise(*map(prepare, split))
+    root = _by_tree(r.reshape(-1, p), qty.reshape(-1, y.shape[1]), _BRANCHES * p)
+    return root._replace(rss=root.rss + rss.sum(0))
+
+
+def _rotated(rows: Array) -> Array:
+    """Each of the rows (…, m, p) rotated with its mirror image, by angles that all differ: the factor is the same.
+
+    Indicators give long sums of equal terms, whose float32 rounding errors have one sign and add up.
+    """
+    angle = np.arange(m := rows.shape[-2])[:, None] - (m - 1) / 2
+    return np.cos(angle).astype(rows.dtype) * rows + np.sin(angle).astype(rows.dtype) * jnp.flip(rows, -2)
 
 
 def by_cholesky(rows: Rows | None, moments: Moments) -> Factor | None:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced
-from jaxreg.frames import as_matrix, column_names, describe_columns, is_sparse, require_finite
+from jaxreg.arrays import Array, floating_type, is_traced
+from jaxreg.frames import as_matrix, require_finite
+from jaxreg.labels import column_names, describe_columns, is_sparse
 from jaxreg.options import require_count
 
 MAX_DEGREE = 1_000  # 2 to a higher power hardly fits in float64
@@ -54,7 +55,7 @@ def polynomial_features(X: Any, degree: int = 2) -> Array:
     if n * count > MAX_ENTRIES:
         raise ValueError(f"degree {degree} makes {n:,}×{count:,} numbers; the limit is {MAX_ENTRIES:,} in all")
     in_jax = isinstance(X, jax.Array)
-    features = _on_device(X.astype(jnp.result_type(X, 0.0)), degree) if in_jax else _on_host(X, degree, count)
+    features = _on_device(X.astype(floating_type(X)), degree) if in_jax else _on_host(X, degree, count)
     if not is_traced(features):
         # No monomial is larger than the largest of the pure powers.
         highest = np.asarray(features[:, count - _tails(p, degree)], float)

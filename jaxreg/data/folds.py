@@ -18,7 +18,7 @@ from jaxreg.data.rows import Rows, column_sums
 from jaxreg.data.sample import Sample
 from jaxreg.data.splits import Splits
 from jaxreg.data.summary import Summary, stack_summaries
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 
 _BLOCK_ELEMENTS = 2**20
 

@@ -7,21 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced
-from jaxreg.data.moments import Moments
-from jaxreg.data.rows import Rows, mean_of
-from jaxreg.frames import (
-    Names,
-    as_matrix,
-    as_numbers,
-    column_names,
-    describe_columns,
-    is_sparse,
-    read_weights,
-    require_finite,
-)
+from jaxreg.arrays import Array, floating_type, frozen, in_jax, is_traced
+from jaxreg.data.moments import Moments, least_variance
+from jaxreg.data.rows import Rows
+from jaxreg.frames import as_matrix, as_targets, require_finite
+from jaxreg.labels import Names, column_names, describe_columns, is_sparse, require_aligned, target_names, wrapped
+from jaxreg.prediction import offset_of
+from jaxreg.weights import clear_masked_rows, read_weights
 
 MAX_SQUARE = 25_000  # the side of the largest square matrix built: 5 GB in float64
+_FLOAT64_EPS = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
@@ -30,25 +25,35 @@ class Table:
 
     rows: Rows
     names: Names
+    target_names: Names
     single_target: bool  # y was (n,)
     resolution: float  # eps of the dtype that X was rounded to
-    like: Array | None  # X, if it was a JAX array: results take its dtype and device
-    shift: Array | None  # (p,) taken from X in float64 before it was handed to JAX
+    like: Array | None  # X, if it was a JAX array: results take its device
+    floating: Any  # the dtype of the results, if X was a JAX array
+    shift: Array | None  # (p,) taken from X before it was rounded to float32
     y_shift: Array | None  # (k,) likewise from y
     valid: Array  # False if traced weights are unusable
 
 
 def read_table(
-    X: Any, y: Any, weights: Any, names: Names = None, may_shift: tuple[bool, bool] = (False, False)
+    X: Any,
+    y: Any,
+    weights: Any,
+    names: Names = None,
+    targets: Names = None,
+    may_shift: tuple[bool, bool] = (False, False),
 ) -> Table:
     """Check shapes, y and the weights. X is checked through its moments, which spares a pass over it.
 
-    `may_shift` says for X and for y whether a constant may be taken from it.
+    Data frames are matched to `names` and `targets`. `may_shift` says for X and for y whether a constant may be
+    taken from it.
     """
     if y is None:
         raise ValueError("y is missing: only a Summary stands for both X and y")
-    names, X, y = names or column_names(X), as_matrix(X, names), as_numbers(y, "y")
-    n = X.shape[0]
+    X, y, weights = wrapped(X=X, y=y, sample_weight=weights)
+    require_aligned(X=X, y=y, sample_weight=weights)
+    names, X = names or column_names(X), as_matrix(X, names)
+    targets, y, n = targets or target_names(y), as_targets(y, targets), X.shape[0]
     if 0 in X.shape or 0 in y.shape:
         raise ValueError(f"X and y must not be empty, but have shapes {X.shape} and {y.shape}")
     if y.ndim not in (1, 2) or is_sparse(y):
@@ -57,38 +62,44 @@ def read_table(
         raise ValueError(f"X has {n} rows, but y has {len(y)}")
     weights, valid = (None, True) if weights is None else read_weights(weights, n)
 
-    like = X if isinstance(X, jax.Array) else None
-    dtype = np.dtype(float) if like is None else jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
-    stored: Any = dtype if like is not None and jnp.issubdtype(X.dtype, jnp.floating) else float
-    resolution, shift = float(np.finfo(stored).eps), None
+    like, floating, resolution = None, None, _FLOAT64_EPS
+    if isinstance(X, jax.Array):
+        like, floating = X, floating_type(X, y)
+        resolution = float(np.finfo(floating_type(X)).eps) if jnp.issubdtype(X.dtype, jnp.floating) else resolution
+    single_target, shift, y_shift = y.ndim == 1, None, None
     if not is_traced(X, y, weights) and (like is None or _best_on_host(X)):
-        X, dtype = _canonical_sparse(X) if is_sparse(X) else np.asarray(X), np.dtype(float)
-    elif like is not None:
-        X = X.astype(dtype)
+        X, y = _as_csr(X) if is_sparse(X) else np.asarray(X), np.asarray(y, float)
+        X, y, weights = clear_masked_rows(X, y, None if weights is None else np.asarray(weights, float))
+        rows = Rows(_as_csr(X) if is_sparse(X) else X, y.reshape(n, -1), weights)
     elif is_sparse(X):
         raise ValueError("a sparse X needs concrete y and sample_weight; only the penalty may be traced")
     else:
-        require_finite(X, "X", names)
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        if may_shift[0] and dtype != np.float64:  # float32 would lose the spread of a column of timestamps
-            shift = Rows(X, np.zeros((n, 1)), None).origin()[:-1]
-        X = jnp.asarray(X if shift is None else X - shift, dtype)
+        dtype = jax.dtypes.canonicalize_dtype(float) if floating is None else floating
+        X, y, weights = clear_masked_rows(X, y, weights)
+        for array, name, columns in (X, "X", names), (y, "y", targets):
+            if not in_jax(array):
+                require_finite(array, name, columns)
+        (X, shift), (y, y_shift) = _rounded(X, dtype, may_shift[0]), _rounded(y.reshape(n, -1), dtype, may_shift[1])
+        if weights is not None:
+            weights = weights.astype(dtype) if in_jax(weights) else np.asarray(weights, dtype)
+        rows = Rows(jnp.asarray(X), y, weights)
+        resolution = max(resolution, float(np.finfo(dtype).eps)) if shift is None else resolution
+        if X.shape[1] > n and (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:
+            # Wide data is solved through products of its rows with each other, so every device needs them all.
+            rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
+    return Table(rows, names, targets, single_target, resolution, like, floating, shift, y_shift, valid)
 
-    y_shift = None
-    if may_shift[1] and isinstance(X, jax.Array) and dtype != np.float64 and not isinstance(y, jax.Array):
-        require_finite(y, "y")
-        y_shift = mean_of(np.asarray(y, float).reshape(n, -1), None)
-        y = y - y_shift.reshape(y.shape[1:])
 
-    def cast(array: Array) -> Array:
-        stays = isinstance(X, jax.Array) and isinstance(array, jax.Array)
-        return array.astype(dtype) if stays else np.asarray(array, dtype)
-
-    rows = Rows(X, cast(y).reshape(n, -1), None if weights is None else cast(weights))
-    if isinstance(X, jax.Array) and X.shape[1] > n and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
-        # Wide data is solved through products of its rows with each other, so every device needs them all.
-        rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
-    return Table(rows, names, y.ndim == 1, resolution, like, shift, y_shift, valid)
+def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array | None]:
+    """The matrix in `dtype`, and what was first taken from its columns: float32 would blur a column of timestamps."""
+    if may_shift and dtype == np.float32 and not in_jax(matrix):
+        shift = offset_of(matrix := np.asarray(matrix, float))
+        return (matrix - shift).astype(dtype), shift
+    if may_shift and dtype == np.float32 and matrix.dtype in (np.int32, np.uint32):
+        low = jnp.fmod(matrix, 256)  # the rest has 24 bits, which float32 holds
+        shift = frozen(offset_of(high := (matrix - low).astype(dtype)))
+        return high - shift + low.astype(dtype), shift if is_traced(shift) else np.asarray(shift)
+    return matrix.astype(dtype), None
 
 
 def _best_on_host(X: jax.Array) -> bool:
@@ -97,26 +108,30 @@ def _best_on_host(X: jax.Array) -> bool:
     return (len(devices) == 1 and devices.pop().platform == "cpu") or (X.shape[1] > len(X) and X.is_fully_addressable)
 
 
-def _canonical_sparse(X: Any) -> Any:
+def _as_csr(X: Any) -> Any:
     from scipy.sparse import csr_array
 
-    X = csr_array(X, dtype=np.float64)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+    return csr_array(X, dtype=np.float64)
 
 
 def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:
-    """Whether the data was usable. If it is concrete and was not, raise an error that names the cause."""
-    bad = moments.unrepresentable()
+    """Whether the data was usable. If it is concrete and was not, raise an error that names the cause.
+
+    In a training loop a saturated unit is too small to square. That is no error: it counts as a constant.
+    """
+    p, variance = len(moments.xy), moments.variance
+    if not in_jax(variance) and least_variance(variance.dtype) <= variance.min() and variance.max() < np.inf:
+        return True
+    bad = ~(variance < np.inf)
+    if not in_jax(variance) and variance.dtype == np.float64:
+        bad |= moments.too_small()
     if is_traced(bad):
         return ~bad.any()
     if np.count_nonzero(bad):
         if rows is not None and getattr(rows.X, "is_fully_addressable", True):
             require_finite(rows.X, "X", names)
             require_finite(rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y, "y")
-        columns = np.flatnonzero(bad[: len(moments.xy)]).tolist()
+        columns = np.flatnonzero(bad[:p]).tolist()
         culprit = f"X {describe_columns(columns, names)}" if columns else "y"
         raise ValueError(f"{culprit} is not finite, or too large or small to square in {moments.xx.dtype}: rescale it")
     return True

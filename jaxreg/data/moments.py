@@ -1,6 +1,8 @@
 """Weighted means and centred cross-products: the quick reduction, and the one that carries derivatives."""
 
+import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, namespace
 from jaxreg.data.rows import Rows, is_off_centre, mean_of
-from jaxreg.data.sums import suits_chunks, sums_about
+from jaxreg.data.sums import centring_is_free, sums_about
 
 
 @jax.tree_util.register_dataclass
@@ -57,15 +59,19 @@ class Moments:
         about_zero = self.with_spread((self.origin + self.offset)[None], xp.ones(1, zero.dtype))
         return replace(about_zero, origin=zero, offset=zero)
 
-    def unrepresentable(self) -> Array:
-        """(p + k,): which columns hold NaN or infinity, or have squares that overflow or vanish."""
-        xp, variance = namespace(self.xx), self.variance
-        limits = np.finfo(variance.dtype)
-        bad, tiny = ~(variance < np.inf), variance < limits.tiny / limits.eps
+    def too_small(self) -> Array:
+        """(p + k,): which columns vary, but so little that their squares vanish."""
+        xp, tiny = namespace(self.xx), self.variance < least_variance(self.xx.dtype)
         if xp is np and not np.count_nonzero(tiny):
-            return bad
+            return tiny
         related = self.xy != 0
-        return bad | (tiny & ((self.offset != 0) | xp.concatenate([related.any(1), related.any(0)])))
+        return tiny & ((self.offset != 0) | xp.concatenate([related.any(1), related.any(0)]))
+
+
+@functools.cache
+def least_variance(dtype: Any) -> float:
+    """Below this, underflow takes digits from a mean of squares."""
+    return float(np.finfo(dtype).tiny / np.finfo(dtype).eps)
 
 
 def measure(rows: Rows, diagonal: bool = False) -> Moments:
@@ -76,12 +82,12 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
         if np.count_nonzero(moments.offset**2 > 16 * moments.variance):
             return _measure_about(rows, moments.origin + moments.offset, diagonal)
         return moments
-    # Unless it goes by chunks, XLA stores the centred X in full, which costs more than the products.
+    # Unless it goes in pieces, XLA stores the centred X in full, which costs more than the products.
     X, y, weights = frozen((rows.X, rows.y, rows.weights))
     x_origin, y_origin = mean_of(X, weights), mean_of(y, weights)
     rows, zero = replace(rows, y=rows.y - y_origin), jnp.zeros(len(x_origin) + len(y_origin), x_origin.dtype)
     moments = fall_back(
-        suits_chunks(rows, diagonal) or is_off_centre(X, weights, x_origin),
+        centring_is_free(rows, diagonal) or is_off_centre(X, weights, x_origin),
         lambda: _measure_about(rows, zero.at[: len(x_origin)].set(x_origin), diagonal),
         lambda: _measure_about(rows, None, diagonal),
     )

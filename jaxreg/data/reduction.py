@@ -65,7 +65,8 @@ def _device_factor(rows: Rows, moments: Moments) -> Factor:
         return local, by_householder(shard, local)
 
     if not row_axes(rows.X):
-        return by_householder(rows, moments)
+        # One lane at a time, or a `vmap` over weights would set aside a copy of X for each.
+        return jax.custom_batching.sequential_vmap(by_householder)(rows, moments)
     return _across_shards(rows, reduce, lambda parts: pool_factors(*parts))
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Array, namespace
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.arrays import Array, aligned_zeros, frozen, in_jax, is_traced, namespace
+from jaxreg.arrays import Array, aligned_zeros, frozen, fused, in_jax, is_traced, namespace
 from jaxreg.data.factor import Factor, extend
 from jaxreg.data.inputs import check_moments, require_square_fits
-from jaxreg.data.moments import Moments
+from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.reduction import factor_of, moments_of
 from jaxreg.data.rows import Rows
-from jaxreg.frames import Names
+from jaxreg.labels import Names
+from jaxreg.linalg import arithmetic_noise
 
 MAX_SPARSE_SQUARE = 3000  # past this side, a sparse X is quicker to iterate on than to square
 
@@ -26,6 +27,7 @@ class Settings(NamedTuple):
     penalty_factor: Array | None  # (p,)
     resolution: float  # eps of the dtype that X was rounded to
     names: Names
+    included: Array | None = None  # (p,) False where an infinite `penalty_factor` leaves the column out
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,19 +85,45 @@ class Sample:
         return self.centred if self.settings.fit_intercept else self.centred.uncentred()
 
     @cached_property
+    def share_of_others(self) -> Array:
+        """1, or if one row has most of the weight, the share that it leaves: summed, so that it keeps its digits."""
+        if self.rows is None or (weights := frozen(self.rows.weights)) is None:
+            return 1.0
+        total = frozen(self.centred.weight)
+        return (weights * (2 * weights <= total)).sum() / total
+
+    @cached_property
     def _columns(self) -> tuple[Array, Array, Array]:
         variance, size = frozen((self.moments.x_variance, abs(self.moments.x_mean)))
         xp = namespace(variance)
         sd, rounding = xp.sqrt(variance), 2 * self.settings.resolution * size
-        varies = sd > rounding
+        if self.rows is not None and self.rows.weights is not None:  # the mean takes up the rounding of a dominant row
+            rounding = rounding * self.share_of_others**0.5
+        varies = sd > xp.maximum(rounding, least_variance(sd.dtype) ** 0.5)
         scale = xp.where(varies, sd, 1 + size)
-        # Arithmetic blurs a column by a multiple of eps that does not grow with n; storing it, by eps·rms.
-        return varies, scale, float(np.finfo(sd.dtype).eps) ** 0.83 + rounding / scale
+        # Storing a column blurs it by eps·rms, on top of what arithmetic does.
+        return varies, scale, arithmetic_noise(sd.dtype) + rounding / scale
 
     @property
     def varies(self) -> Array:
-        """(p,) False for a constant column, whose coefficient is 0."""
-        return self._columns[0]
+        """(p,) False for a column that is constant or left out, whose coefficient is 0."""
+        return self._columns[0] if self.settings.included is None else self._columns[0] & self.settings.included
+
+    @property
+    def constant(self) -> Array:
+        """(p,) the columns that are not left out, and are constant up to rounding."""
+        return self.without_excluded(~self._columns[0])
+
+    @cached_property
+    def lost_in_rounding(self) -> Array:
+        """(p,) the `constant` columns whose values do differ, and that the penalty would not hide anyway."""
+        if not in_jax(constant := self.constant) and not np.count_nonzero(constant):
+            return constant
+        return _still_differ(constant, *frozen((self.moments, self.settings.scales)), self.settings.resolution)
+
+    def without_excluded(self, values: Array) -> Array:
+        """`values` (…, p), with zeros for the columns that are left out."""
+        return values if self.settings.included is None else values * self.settings.included
 
     @property
     def scale(self) -> Array:
@@ -110,16 +138,16 @@ class Sample:
     @cached_property
     def gram(self) -> Array:
         """(p, p) with a unit diagonal, but for constant columns."""
-        inverse = 1 / self.scale
+        inverse = self.without_excluded(1 / self.scale)
         xx = self.moments.xx
-        gram = xx * inverse if in_jax(xx) else np.multiply(xx, inverse, out=aligned_zeros(xx.shape, xx.dtype))
+        gram = xx * inverse if in_jax(xx, inverse) else np.multiply(xx, inverse, out=aligned_zeros(xx.shape, xx.dtype))
         gram *= inverse[:, None]
         return gram
 
-    @property
+    @cached_property
     def target(self) -> Array:
         """(k, p): the mean product of each target with each scaled column."""
-        return self.moments.xy.T / self.scale
+        return self.without_excluded(self.moments.xy.T / self.scale)
 
     def factor(self, householder: bool = False) -> Factor:
         """The triangular factor of the scaled columns; `householder` insists on QR where there are rows."""
@@ -136,10 +164,10 @@ class Sample:
         """(p,) what a unit of z amounts to in the units that are penalised."""
         units, variance = self.settings.scales, self.moments.x_variance
         if units is None and not in_jax(variance):
-            return self.varies.astype(variance.dtype)
+            return self.without_excluded(self._columns[0].astype(variance.dtype))
         if units is None:  # the same, with the derivative of the sd
             units = self.varies * namespace(variance).where(self.varies, variance, 1) ** 0.5
-        return units / self.scale
+        return self.without_excluded(units / self.scale)
 
     @cached_property
     def l1_weights(self) -> Array:
@@ -160,3 +188,10 @@ class Sample:
         """`coef` (…, k, p) and `intercept` (…, k) in the user's units."""
         coef = z / self.scale
         return coef, self.moments.y_mean - coef @ self.moments.x_mean
+
+
+@fused
+def _still_differ(constant: Array, moments: Moments, units: Array | None, eps: float) -> Array:
+    sd = abs(moments.x_variance) ** 0.5
+    differs = (sd > 1e-5 * eps * abs(moments.x_mean)) | moments.too_small()[: len(sd)]
+    return constant & differs & (True if units is None else sd >= eps**0.75 * units)

@@ -69,7 +69,7 @@ def _from_labels(labels: np.ndarray, n: int) -> Splits:
 
 
 def _from_pairs(pairs: Any, n: int) -> Splits:
-    labels, uses = np.zeros(n, int), np.zeros((0, 1), int)
+    labels, sets = np.zeros(n, int), []
     for position, pair in enumerate(pairs):
         if len(pair) != 2:
             raise ValueError(f"folds[{position}] must be a (train, test) pair")
@@ -77,12 +77,11 @@ def _from_pairs(pairs: Any, n: int) -> Splits:
         if (both := np.flatnonzero(train * test)).size:
             raise ValueError(f"folds[{position}] has row {both[0]} in both its training and its test set")
         for copies in (train, test):  # divide each part by how often this set uses its rows
-            base = copies.max() + 1
-            codes = labels * base + copies
-            present = np.bincount(codes) > 0
-            parents, counts = np.divmod(np.flatnonzero(present), base)
-            labels, uses = (np.cumsum(present) - 1)[codes], np.vstack([uses[:, parents], counts])
-    return Splits(labels, uses.shape[1], uses.reshape(len(pairs), 2, -1))
+            codes = labels * (copies.max() + 1) + copies
+            labels = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+            sets.append(copies.astype(np.min_scalar_type(copies.max())))
+    _, examples = np.unique(labels, return_index=True)  # the rows of a part are all used alike
+    return Splits(labels, len(examples), np.stack([copies[examples] for copies in sets]).reshape(len(pairs), 2, -1))
 
 
 def _copies(rows: Any, n: int, name: str) -> np.ndarray:

@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxreg.arrays import Array, frozen, is_traced, namespace, precise, stack
 from jaxreg.data.factor import Factor, pool_factors
-from jaxreg.data.inputs import check_moments, read_table, require_square_fits
+from jaxreg.data.inputs import Table, check_moments, read_table, require_square_fits
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of
-from jaxreg.frames import Names
+from jaxreg.labels import Names, chosen, require_same_order
+from jaxreg.prediction import exact_in_float32, predict_at
 from jaxreg.results import Fit, Params, Path
 
 
@@ -26,6 +27,10 @@ class Summary:
     feature_names: Names = field(metadata={"static": True})
     single_target: bool = field(metadata={"static": True})
     resolution: float = field(metadata={"static": True})  # eps of the dtype that X was rounded to
+    log_weights: Array | None = None  # Σ log w over the rows that count, for the likelihood; None in old pickles
+    target_names: Names = field(default=None, metadata={"static": True})
+    # Whether any rows were reduced in float32. The arrays may then be wider than their digits warrant.
+    in_float32: bool = field(default=False, metadata={"static": True})
 
     @property
     def n_rows(self) -> Array:
@@ -57,24 +62,31 @@ class Summary:
         """The summary of these rows and the others' together."""
         everything = [self, *others]
         moments, factors = stack_summaries(everything)
+        names, targets = ([getattr(each, kind) for each in everything] for kind in ("feature_names", "target_names"))
+        logs: list[Array] = [each.log_weights for each in everything]
         return replace(
             self,
             moments=pool(moments),
             factor=pool_factors(*frozen((moments, factors))),
-            feature_names=next((each.feature_names for each in everything if each.feature_names), None),
+            log_weights=None if any(each is None for each in logs) else sum(logs),
+            feature_names=_best_names(names),
+            target_names=_best_names(targets),
+            in_float32=any(each.in_float32 for each in everything),
             resolution=max(each.resolution for each in everything),
         )
 
     @precise
     def mean_squared_error(self, model: Fit | Path | Params) -> Array:
         """The model's weighted mean squared error on these rows, in the shape of its intercept."""
-        coef, intercept = model.coef, model.intercept
+        coef = model.coef
         if coef.shape[-1] != len(self.x_mean):
             raise ValueError(f"the model has {coef.shape[-1]} columns, but the summary has {len(self.x_mean)}")
-        if self.feature_names and (names := getattr(model, "feature_names", None)) and names != self.feature_names:
-            raise ValueError(f"the model's columns are {names}, but the summary's are {self.feature_names}")
+        for kind, what in ("feature_names", "columns"), ("target_names", "targets"):
+            message = f"the model's {what} are {{}}, but the summary's are {{}}"
+            require_same_order(getattr(model, kind, None), getattr(self, kind), message)
         target = self._like_y(self.factor.qty).T
-        bias = self.y_mean - coef @ self.x_mean - intercept
+        origin, offset = (each[: len(self.x_mean)] for each in (self.moments.origin, self.moments.offset))
+        bias = self.y_mean - predict_at(model, origin) - coef @ offset
         error = ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2
         if not is_traced(self.moments):
             return error
@@ -82,6 +94,14 @@ class Summary:
         xx, xy, yy, fixed = self.moments.xx, self._like_y(self.moments.xy), self._like_y(self.moments.yy), frozen(coef)
         rough = yy + (fixed * (fixed @ xx - 2 * xy.T)).sum(-1)
         return error + (rough - frozen(rough))
+
+    def as_reduced(self) -> "Summary":
+        """In the precision that the rows were reduced in, so that a fit claims no digits that are not there."""
+        if not self.in_float32 or self.moments.xy.dtype == np.float32:
+            return self
+        origin = self.moments.origin.astype(np.float32)
+        moments = replace(self.moments, origin=origin, offset=self.moments.offset + (self.moments.origin - origin))
+        return jax.tree.map(lambda array: array.astype(np.float32), replace(self, moments=moments))
 
     def _like_y(self, array: Array) -> Array:
         return array[..., 0][()] if self.single_target else array
@@ -97,9 +117,16 @@ def stack_summaries(summaries: Sequence[Summary]) -> tuple[Moments, Factor]:
         raise ValueError("only summaries can be merged: for a list of them, call first.merge(*rest)")
     if len(shapes := {each.moments.xy.shape for each in summaries}) > 1:
         raise ValueError(f"summaries differ in their numbers of (columns, targets): {sorted(shapes)}")
-    if len(names := {each.feature_names for each in summaries} - {None}) > 1:
-        raise ValueError(f"summaries differ in their column names or order: {names.pop()} and {names.pop()}")
+    for kind, what in ("feature_names", "column"), ("target_names", "target"):
+        names = [getattr(each, kind) for each in summaries]
+        for each in set(names):
+            message = f"summaries differ in their {what} names or order: {{}} and {{}}"
+            require_same_order(_best_names(names), each, message)
     return stack([(each.moments, each.factor) for each in summaries])
+
+
+def _best_names(candidates: list[Names]) -> Names:
+    return next(filter(chosen, candidates), None) or next(filter(None, candidates), None)
 
 
 @precise
@@ -111,7 +138,8 @@ def summarize(
 ) -> Summary:
     """Read batches of `(X, y)` or `(X, y, weights)` once, in memory that does not grow with the rows.
 
-    Data frames are matched by name to the first batch. A bad batch raises a `ValueError` that gives
+    Data frames, as X or as y, are matched by name to the first batch.
+    A bad batch raises a `ValueError` that gives
     its position, and whose `summary` attribute holds the batches before it: pass that as `start` to go on.
     """
     total = start
@@ -134,7 +162,7 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
     X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else None
     if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):
         return total
-    table = read_table(X, y, weights, names)
+    table = read_table(X, y, weights, names, total.target_names if total else None, may_shift=(True, True))
     shape = table.rows.X.shape[1], table.rows.y.shape[1]
     expected = total.moments.xy.shape if total else (len(names) if names else shape[0], shape[1])
     if shape != expected:
@@ -142,10 +170,32 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
     require_square_fits(shape[0])
     moments = moments_of(table.rows)
     check_moments(moments, table.rows, table.names)
-    factor = factor_of(table.rows, moments)
+    factor, in_float32 = factor_of(table.rows, moments), bool(moments.xy.dtype == np.float32)
+    moments = _shifted_back(moments, table)
     if is_traced(moments):
         moments = replace(moments, yy=namespace(moments.yy).where(table.valid, moments.yy, np.nan))
     else:  # merges are made in float64, whatever a device reduced its rows in
         moments, factor = jax.tree.map(lambda a: np.asarray(a, float), (moments, factor))
-    summary = Summary(moments, factor, table.names, table.single_target, table.resolution)
+    logs = _log_weights(table.rows.weights, moments.weight)
+    described = table.names, table.single_target, table.resolution
+    summary = Summary(moments, factor, *described, logs, table.target_names, in_float32)
     return total.merge(summary) if total else summary
+
+
+def _log_weights(weights: Array | None, like: Array) -> Array:
+    xp = namespace(weights)
+    total = 0.0 if weights is None else frozen(xp.log(xp.where(weights > 0, weights, 1)).sum())
+    return namespace(like).asarray(total, like.dtype)
+
+
+def _shifted_back(moments: Moments, table: Table) -> Moments:
+    """What was taken from the columns becomes their origin."""
+    xp, p = namespace(moments.origin), len(moments.xy)
+    origins, offsets = [], []
+    for part, shift in (slice(p), table.shift), (slice(p, None), table.y_shift):
+        origin, offset = moments.origin[part], moments.offset[part]
+        if shift is not None:
+            origin, offset = (rounded := exact_in_float32(shift)), origin + offset + (shift - rounded)
+        origins.append(xp.asarray(origin, moments.origin.dtype))
+        offsets.append(xp.asarray(offset, moments.origin.dtype))
+    return replace(moments, origin=xp.concatenate(origins), offset=xp.concatenate(offsets))

@@ -12,7 +12,7 @@ from jax import lax
 from jaxreg.arrays import Array, jvp_of_moving, namespace, precise
 from jaxreg.data import tiles
 from jaxreg.data.rows import Rows, column_sums
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
@@ -26,7 +26,7 @@ def sums_about(rows: Rows, origin: Array | None, diagonal: bool) -> Sums:
     """The sums of the rows less `origin` (p + k,), block by block."""
     (n, p), k = rows.X.shape, rows.y.shape[1]
     if not rows.on_host:
-        return _sums_by_chunks(rows, origin) if suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
+        return _sums_by_chunks(rows, origin) if _suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
     suits_tiles = n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and not diagonal and not is_sparse(rows.X)
     if suits_tiles and tiles.are_quick():
         return _sums_in_threads(rows, origin)
@@ -72,8 +72,12 @@ def _sums_by_tiles(block: Rows) -> Sums:
     return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
 
 
-def suits_chunks(rows: Rows, diagonal: bool) -> bool:
-    """Whether these device rows are so many that they are centred a chunk at a time, which costs next to nothing."""
+def centring_is_free(rows: Rows, diagonal: bool) -> bool:
+    """Whether these device rows are so many that they are copied anyway, into chunks or leaves."""
+    return _suits_chunks(rows, diagonal) or _suits_leaves(rows)
+
+
+def _suits_chunks(rows: Rows, diagonal: bool) -> bool:
     return not diagonal and len(rows.y) >= 4 * _chunk_size(rows)
 
 
@@ -104,12 +108,20 @@ def _(primals: tuple[Rows, Array], tangents: tuple[Rows, Array]) -> tuple[Sums, 
 def _sums_at_once(rows: Rows, origin: Array | None, diagonal: bool = False) -> Sums:
     """XLA adds up a product term by term, which over ten million float32 rows is off by 1%: so, by a tree."""
     rows = next(rows.blocks(origin))
-    n, size = len(rows.y), max(_LEAF_ROWS, 4 * rows.X.shape[1])
-    if n <= 2 * size or rows.X.dtype == np.float64:
+    if not _suits_leaves(rows):
         return _sums(rows, diagonal)
-    leaves = jax.tree.map(lambda a: a[: n - n % size].reshape(-1, size, *a.shape[1:]), rows)
-    sums = jax.vmap(lambda leaf: _sums(leaf, diagonal))(leaves)
-    return _with_rest(sums, _sums(rows.take(slice(n - n % size, None)), diagonal))
+    n, count = len(rows.y), math.ceil(len(rows.y) / _leaf_size(rows))
+    leaves = jax.tree.map(lambda a: jnp.pad(a, [(0, -n % count)] + [(0, 0)] * (a.ndim - 1)), rows)
+    leaves = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), leaves)
+    return tuple(each.sum(0) for each in jax.vmap(lambda leaf: _sums(leaf, diagonal))(leaves))
+
+
+def _suits_leaves(rows: Rows) -> bool:
+    return len(rows.y) > 2 * _leaf_size(rows) and rows.X.dtype != np.float64
+
+
+def _leaf_size(rows: Rows) -> int:
+    return max(_LEAF_ROWS, 4 * rows.X.shape[1])
 
 
 def _with_rest(stacked: Sums, rest: Sums) -> Sums:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, check_array
@@ -14,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg.arrays import Array
 from jaxreg.data.summary import Summary, summarize
-from jaxreg.frames import as_matrix, column_names, is_sparse
-from jaxreg.results import Fit
+from jaxreg.frames import as_matrix, refuse_jax_sparse
+from jaxreg.labels import Names, chosen, column_names, is_sparse
+from jaxreg.results import Fit, score
 
 
 # The dataclass writes the constructor that scikit-learn asks for: one that only stores its arguments.
@@ -31,7 +33,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """(n,) or (n, k) predictions. A data frame is matched by name."""
         check_is_fitted(self)
-        return self._predict(self._read_like_fitted(X))
+        return self._predict(as_matrix(self._read_like_fitted(X), self._names))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. Data frames are matched by name."""
+        check_is_fitted(self)
+        return float(score(self.result_, self._predict, self._read_like_fitted(X), y, sample_weight, self._names))
 
     def _predict(self, X: Any) -> Array:
         return dataclasses.replace(self.result_, coef=self.coef_, intercept=self.intercept_).predict(X)
@@ -46,10 +53,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _read(self, X: Any, least_rows: int = 1) -> Any:
         """X itself if it is a table, since the functions check its values as they read them."""
+        refuse_jax_sparse(X, "X")
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and shape[0] >= least_rows and shape[1]:
             is_array = type(X) is np.ndarray or isinstance(X, jax.Array) or (is_sparse(X) and self._takes_sparse)
-            if X.dtype.kind in "fiub" if is_array else hasattr(X, "columns"):
+            numeric = is_array and (X.dtype.kind in "iub" or jnp.issubdtype(X.dtype, jnp.floating))
+            if numeric or hasattr(X, "columns"):
                 return X
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask
             X = np.ma.filled(X.astype(float), np.nan)
@@ -69,14 +78,15 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _read_like_fitted(self, X: Any) -> Any:
         X = self._read(X)
-        if self._names and column_names(X):
-            return as_matrix(X, self._names)
+        given, names = self._names and column_names(X), chosen(self._names)
+        if chosen(given) or (given and names and set(names) <= set(given)):
+            return X
         return validate_data(self, X, reset=False, skip_check_array=True)
 
-    def _keep_columns(self, X: Any) -> None:
+    def _keep_columns(self, X: Any, names: Names) -> None:
         """Called once the fit has succeeded, so that a failure leaves the estimator as it was."""
         validate_data(self, X, skip_check_array=True)
-        self._names = column_names(X)
+        self._names = names
 
     def _keep(self, fit: Fit) -> Self:
         self.result_, self.coef_, self.intercept_ = fit, fit.coef, fit.intercept
@@ -102,7 +112,7 @@ class SingleFit(Regressor):
         """Fit to X (n, p) and y (n,) or (n, k), forgetting any earlier rows."""
         X = self._read_training(X, y)
         fit = self._solve(X, y, sample_weight)
-        self._keep_columns(X)
+        self._keep_columns(X, fit.feature_names)
         self.__dict__.pop("summary_", None)
         return self._keep(fit)
 
@@ -122,7 +132,7 @@ class SingleFit(Regressor):
             raise ValueError(str(error).removeprefix("batch 0: ")) from None
         fit = self._solve(summary, None, None)
         if not earlier:
-            self._keep_columns(X)
+            self._keep_columns(X, fit.feature_names)
         self.summary_ = summary
         return self._keep(fit)
 

@@ -44,8 +44,8 @@ class PolynomialRegression(Regressor):
         if not np.isfinite(np.stack([low, high])).all():
             require_finite(columns.T, "X", table.names)
         if weights is not None and weights.any() and not weights.all():
-            used = columns.compress(weights > 0, axis=1)
-            low, high = used.min(axis=1), used.max(axis=1)
+            columns[:, weights == 0] = columns[:, [weights.argmax()]]  # whatever they hold, it must not overflow
+            low, high = columns.min(axis=1), columns.max(axis=1)
         # Moving x would bring in the constant term that a fit without intercept must not have.
         centre = (low / 2 + high / 2) * bool(self.fit_intercept)
         radius = np.maximum(high - centre, centre - low)
@@ -55,7 +55,7 @@ class PolynomialRegression(Regressor):
         features = polynomial_features(columns.T, self.degree)
         del columns
         fit = elastic_net(features, y, sample_weight=sample_weight, **self._options("degree"))
-        self._keep_columns(X)
+        self._keep_columns(X, table.names)
         self._keep(fit)
         self._mapping = centre, radius, self.degree
         self.coef_, self.intercept_ = _in_raw_powers(fit.coef, fit.intercept, *self._mapping)

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.model_selection import LeaveOneOut
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from jaxreg.arrays import precise
 from jaxreg.estimators.base import Regressor
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.validation import cross_validate
+from jaxreg.labels import require_aligned
 from jaxreg.options import require_choice
 
 _MIXES = np.array([0.1, 0.5, 0.9, 1.0])  # the L1 share of the penalty, were y in units of its sd
@@ -35,6 +37,8 @@ class _Tuned(Regressor):
         """Choose `lam_`, and fit all rows at it. `groups` goes to the splitter."""
         require_choice(self.select, "select", ("min", "1se"))
         X = self._read_training(X, y)
+        if groups is not None:
+            require_aligned(X=X, y=y, groups=groups)
         result = cross_validate(
             X,
             y,
@@ -43,13 +47,22 @@ class _Tuned(Regressor):
             sample_weight=sample_weight,
             **self._options("cv", "select", "l1_ratio"),
         )
-        self._keep_columns(X)
+        self._keep_columns(X, result.fit.feature_names)
         self.cv_result_, self.lams_, self.l1_ratio_ = result, result.lams, float(result.l1_ratio)
         self.lam_ = result.lam_min if self.select == "min" else result.lam_1se
         self._keep(result.fit if self.select == "min" else result.fit_1se)
         if hasattr(self, "max_iter"):  # each λ starts from the one before, so the whole path counts
             self.n_iter_ = int(result.path.n_iter.sum())
         return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """`fit` asks for `groups` as the splitter does, unless `set_fit_request` has said otherwise."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            request.fit.add_request(
+                param="groups", alias=get_routing_for_object(self.cv).split.requests.get("groups", False)
+            )
+        return request
 
     def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> Any:
         raise NotImplementedError

@@ -9,10 +9,11 @@ from jaxreg.data.sample import Sample
 from jaxreg.fitting.grid import Search, ridge_by_iteration, suits_closed_form
 from jaxreg.fitting.iterative import single_fit
 from jaxreg.fitting.problem import Problem, prepare
-from jaxreg.frames import describe_columns
+from jaxreg.labels import describe_columns
+from jaxreg.linalg import MAX_ERROR
 from jaxreg.options import require_choice
 from jaxreg.results import Fit
-from jaxreg.solvers.direct import MAX_ERROR, Outcome, solve_tall, solve_wide
+from jaxreg.solvers.direct import Outcome, solve_tall, solve_wide
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
 METHODS = ("auto", "qr", "svd", "normal")
@@ -78,7 +79,7 @@ def closed_form(problem: Problem, lam: Array, method: str) -> Fit:
     sample = problem.sample = problem.sample.by_shorter_side()
     outcome = (solve_wide if sample.by_columns else solve_tall)(sample, lam, method, problem.traced)
     params, error, rank, dependent = outcome
-    deficient = dependent.any() | ((lam == 0) & ~sample.varies.all())
+    deficient = dependent.any() | ((lam == 0) & sample.constant.any())
     status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
     if method in ("qr", "normal"):
         status = select(dependent.any() | ~(error < np.inf), int(Status.SINGULAR), status)
@@ -89,7 +90,8 @@ def closed_form(problem: Problem, lam: Array, method: str) -> Fit:
 
 def _report(sample: Sample, status: Status, method: str, outcome: Outcome, unpenalised: bool) -> None:
     names, p = sample.settings.names, len(sample.varies)
-    dependent, constant = np.flatnonzero(outcome.dependent).tolist(), np.flatnonzero(~sample.varies).tolist()
+    dependent = np.flatnonzero(outcome.dependent).tolist()
+    constant = np.flatnonzero(sample.constant & ~sample.lost_in_rounding).tolist()  # those have their own warning
     causes = []
     if dependent and sample.by_columns and unpenalised:
         causes.append(f"there are more columns ({p}) than rows")

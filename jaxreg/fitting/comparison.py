@@ -16,7 +16,7 @@ from jaxreg.fitting.l1 import elastic_net
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.training import train
 from jaxreg.fitting.yardstick import Yardstick
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 from jaxreg.results import Fit
 from jaxreg.status import DivergenceError, JaxregWarning, Status
 

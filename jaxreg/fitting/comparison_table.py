@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.console import encodable
 from jaxreg.fitting.dependencies import Collinearity
 from jaxreg.results import Fit
 from jaxreg.status import Status
@@ -89,7 +90,8 @@ class Comparison:
             f"Best objective: {self.best.objective:.10g} ({self.best.name}). Distances are relative to that fit.",
             f"cond(X) = {self.cond:.3g}, cond(XᵀX) = {self.cond_gram:.3g}, with the columns scaled.",
         ]
-        return "\n".join([*table, "", *facts, *(textwrap.fill(line, 100) for line in self.explanation.splitlines())])
+        paragraphs = (textwrap.fill(line, 100) for line in self.explanation.splitlines())
+        return encodable("\n".join([*table, "", *facts, *paragraphs]))
 
 
 def _cells(row: SolverResult) -> tuple[str, ...]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, each, frozen, namespace
+from jaxreg.arrays import Array, each, frozen, namespace, select
 from jaxreg.data.folds import Folds
 from jaxreg.fitting import grid
 from jaxreg.fitting.grid import Search
 from jaxreg.fitting.problem import Problem
+from jaxreg.linalg import MAX_ERROR
 from jaxreg.solvers.leave_one_out import leave_one_out
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.status import Status
@@ -57,14 +58,18 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
         raise ValueError("leave-one-out needs at least 2 rows of positive weight")
 
     def measure(lams: Array, _: Array) -> Curve:
-        mean, mean_square = leave_one_out(family, lams, per_target)
+        mean, mean_square, row_error = leave_one_out(family, lams, per_target)
         undefined, zeros = namespace(mean).isnan(frozen(mean)).any(), np.zeros(len(lams), np.int32)
         if not problem.traced and undefined:
             raise ValueError(
                 '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
             )
-        status = zeros + undefined * np.int32(Status.SINGULAR)
-        return Curve(lams, mean, _std_error(mean_square - mean**2, count), status, zeros, 0 * lams)
+        # Without the heaviest row, the same λ is a far lighter penalty in the units of all the rows.
+        others = problem.sample.share_of_others
+        error = family.spectrum.error(frozen(lams) * others)
+        error = row_error + (error if problem.sample.settings.fit_intercept else error / others**0.5)
+        status = select(undefined, Status.SINGULAR.value, (error > MAX_ERROR) * Status.NOT_CONVERGED.value) + zeros
+        return Curve(lams, mean, _std_error(mean_square - mean**2, count), status.astype(np.int32), zeros, error)
 
     return measure
 

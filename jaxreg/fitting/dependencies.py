@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.frames import Names, describe_columns
+from jaxreg.console import encodable, with_plain_symbols
+from jaxreg.labels import Names, chosen, describe_columns
 
 _SEVERE = 1e-3  # a relation that misses less than this leaves the single coefficients meaningless
 _MOST_TERMS, _MOST_SUMS, _MOST_GROUPS = 8, 4, 10  # in print
@@ -56,14 +57,14 @@ class Collinearity:
         if rest := self.dependencies[_MOST_GROUPS:]:
             columns = describe_columns([j for group in rest for j in group.columns], self.feature_names)
             lines.append(f"Further dependencies involve {columns}.")
-        return "\n".join(lines) or "No columns depend on each other."
+        return with_plain_symbols("\n".join(lines)) or "No columns depend on each other."
 
     def __str__(self) -> str:
-        return self.describe()
+        return encodable(self.describe())
 
 
 def label(column: int, names: Names) -> str:
-    return names[column] if names else f"x{column}"
+    return names[column] if names and chosen(names) else f"x{column}"
 
 
 def _sentence(group: Dependency, names: Names, coef: np.ndarray | None) -> str:

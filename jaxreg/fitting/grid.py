@@ -7,17 +7,19 @@ import numpy as np
 from jaxreg.arrays import Array, each, frozen, in_jax, namespace, take
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
 from jaxreg.fitting.problem import Problem
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
+from jaxreg.linalg import MAX_ERROR
 from jaxreg.options import require_choice, require_count, require_flag
 from jaxreg.solvers import implicit
+from jaxreg.solvers.active_set import Points
 from jaxreg.solvers.certificate import Objective
 from jaxreg.solvers.columns import Columns, operator_of
-from jaxreg.solvers.conjugate import ridge_grid
-from jaxreg.solvers.continuation import Schedule, Trail
-from jaxreg.solvers.direct import MAX_ERROR
+from jaxreg.solvers.conjugate import ridge_by_gradients
+from jaxreg.solvers.continuation import FOREVER, Schedule, Trail
 from jaxreg.solvers.launch import follow, follow_together
 from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.solvers.verification import verified
 from jaxreg.solvers.working_set import follow_by_working_set
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
@@ -82,7 +84,7 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
     order = (-xp.asarray(frozen(lams))).argsort(stable=True)
     descending = xp.asarray(lams)[order]
     if search.start is None and sample.may_have_free_columns:
-        search = search._replace(start=without_penalised_columns(sample, search) / sample.scale)
+        search = search._replace(start=_unpenalised_trail(sample, search)[0].z[0] / sample.scale)
     # A grid that starts low is approached by the same steps as a single fit.
     steps = approach(sample, descending[0], l1_ratio, search)
     visited = namespace(steps, lams).concatenate([steps, descending])
@@ -90,13 +92,15 @@ def solve_grid(sample: Sample, lams: Array, l1_ratio: Array, search: Search, tra
         [xp.full(len(steps), APPROACH_TOL, visited.dtype), xp.full(len(lams), search.tol, visited.dtype)]
     )
     trail = walk(sample, Schedule(visited, tols, search.max_iter), l1_ratio, search)
-    in_order = xp is np and not np.count_nonzero(descending != lams)
-    trail = take(trail, slice(len(steps), None) if in_order else len(steps) + xp.argsort(order))
-    return certified(sample, trail, lams, l1_ratio, search, traced)
+    trail = Trail(*(leaf[len(steps) :] for leaf in trail))
+    points = finished(sample, trail, descending, l1_ratio, search)
+    if xp is not np or np.count_nonzero(descending != lams):
+        points = take(points, xp.argsort(order))
+    return as_solutions(sample, points, lams, l1_ratio, search, traced)
 
 
 def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions:
-    z, error = family.solve(frozen(lams)), family.spectrum.error(frozen(lams))
+    z, error = family.solve_with_error(frozen(lams))
     undetermined = family.undetermined(lams)
     if traced:
         z = implicit.differentiable(family.sample, z, lams, 0, unique=~undetermined)
@@ -106,20 +110,25 @@ def ridge_solutions(family: RidgeFamily, lams: Array, traced: bool) -> Solutions
 
 
 def ridge_by_iteration(sample: Sample, lams: Array, traced: bool) -> Solutions:
-    z, residual = ridge_grid(
-        *frozen((Columns(sample).operator, sample.target * sample.varies, sample.l2_weights, lams))
-    )
-    xp, z = namespace(z), z * sample.varies
-    status = (residual > np.finfo(residual.dtype).eps ** 0.75) * Status.NOT_CONVERGED.value
+    z, residual, passed = ridge_by_gradients(sample, lams)
+    xp, status = namespace(z), ~passed * Status.NOT_CONVERGED.value
     z = implicit.differentiable(sample, z, lams, 0) if traced else z
     return Solutions(z, status.astype(np.int32), xp.zeros(len(lams), np.int32), residual)
 
 
-def certified(sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, search: Search, traced: bool) -> Solutions:
-    """Judge each λ of a trail by its worst target."""
-    z = implicit.differentiable(sample, trail.z, lams, l1_ratio, search.positive) if traced else trail.z
-    status = (~trail.passed.all(axis=1) * Status.NOT_CONVERGED.value).astype(np.int32)
-    return Solutions(z, status, trail.n_iter.max(axis=1), trail.gap.max(axis=1))
+def finished(sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, search: Search) -> Points:
+    """Judge a trail at descending `lams`. "auto" gives QR what is left of `max_iter`."""
+    budget = min(search.max_iter, FOREVER) - trail.n_iter if search.method == "auto" else None
+    return verified(sample, trail, lams, l1_ratio, search.positive, search.tol, budget)
+
+
+def as_solutions(
+    sample: Sample, points: Points, lams: Array, l1_ratio: Array, search: Search, traced: bool
+) -> Solutions:
+    """Judge each λ by its worst target."""
+    z, resolved = points.z, points.differentiable.all(axis=1)
+    z = implicit.differentiable(sample, z, lams, l1_ratio, search.positive, resolved) if traced else z
+    return Solutions(z, points.status.max(axis=1), points.n_iter.max(axis=1), points.gap.max(axis=1))
 
 
 def approach(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Array:
@@ -180,14 +189,17 @@ def least_zeroing(sample: Sample, slopes: Array, positive: bool) -> Array:
     return xp.maximum((slopes if positive else abs(slopes)) * penalised / xp.where(penalised, weights, 1), 0).max()
 
 
-def without_penalised_columns(sample: Sample, search: Search, traced: bool = False) -> Array:
+def without_penalised_columns(sample: Sample, search: Search, traced: bool) -> Array:
     """z (k, p) at the top of the path, where only unpenalised columns are in use."""
+    trail, lam = _unpenalised_trail(sample, search)
+    return as_solutions(sample, finished(sample, trail, lam, 1, search), lam, 1, search, traced).z[0]
+
+
+def _unpenalised_trail(sample: Sample, search: Search) -> tuple[Trail, Array]:
     weights, xp = frozen(sample.l1_weights), namespace(sample.l1_weights, sample.moments.yy)
     # No slope exceeds the sd of y, so at this λ no penalised column can enter.
     lam = (2 * frozen(sample.moments.yy).max() ** 0.5 / xp.where(weights > 0, weights, np.inf).min())[None]
-    schedule = Schedule(lam, 0 * lam, search.max_iter, search.max_iter)
-    z = walk(sample, schedule, 1, search._replace(start=None)).z
-    return (implicit.differentiable(sample, z, lam, 1, search.positive) if traced else z)[0]
+    return walk(sample, Schedule(lam, 0 * lam, search.max_iter, search.max_iter), 1, search._replace(start=None)), lam
 
 
 def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -> None:
@@ -197,17 +209,16 @@ def report(solutions: Solutions, lams: Array, search: Search, where: str = "") -
         return
     if (failed := status == Status.NOT_CONVERGED).any():
         place = f"lam={lams[failed][0]:.3g}" + (f" and {failed.sum() - 1} more" if failed.sum() > 1 else "")
-        iterated = solutions.n_iter[failed].any()
-        advice = (
-            f"raise max_iter (now {search.max_iter})" if iterated else "X is too ill-conditioned for so small a penalty"
-        )
+        if solutions.n_iter[failed].max() >= search.max_iter:
+            advice = f"raise max_iter (now {search.max_iter})"
+        else:
+            advice = "X is too ill-conditioned for so small a penalty"
+        advice += "" if search.method == "auto" else ', and method="auto" may do better'
         worst = solutions.optimality[failed].max()
         warn(
             f"the fit{where} did not converge at {place} (optimality {worst:.1e}): {advice}",
             ConvergenceWarning,
         )
     if (status == Status.RANK_DEFICIENT).any():
-        warn(
-            f"the unpenalised columns{where} depend on each other: returning the solution of least norm",
-            RankWarning,
-        )
+        which = "one of many solutions" if solutions.n_iter.any() else "the solution of least norm"
+        warn(f"the unpenalised columns{where} depend on each other: returning {which}", RankWarning)

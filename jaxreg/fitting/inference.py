@@ -14,8 +14,10 @@ from jaxreg.fitting.dependencies import Collinearity
 from jaxreg.fitting.influence import Basis, Sandwich, scan, variance_along
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.regression_table import Inference, critical_value, read_level
+from jaxreg.frames import as_matrix, as_numbers
 from jaxreg.linalg import solve_triangle
 from jaxreg.options import require_choice, require_count
+from jaxreg.weights import unusable_rows
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west")
 WEIGHT_TYPES = ("precision", "frequency")
@@ -69,21 +71,28 @@ def inference(
     collinearity = diagnose(sample, factor.r)
     unseen = _unseen(sample, factor.r, collinearity)
     basis, factor = _orthonormalise(sample, factor, collinearity)
-    df_model, q = len(factor.r), len(basis.level)
+    own_constant = None if fit_intercept else _own_constant(sample, basis)
+    centred, q = fit_intercept or own_constant is not None, len(basis.level)
     if (df := n - q) <= 0:
         raise ValueError(f"{n:g} observations and {q} parameters leave no degrees of freedom to estimate the noise")
 
     by_row = _RowResults(factor.rss)
-    if sample.rows is not None:
+    if sample.rows is None and not counts and X.log_weights is not None:
+        by_row = by_row._replace(log_weights=float(X.log_weights) + n * np.log(n / weight))
+    elif sample.rows is not None:
         by_row = _read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
-    mse, explained = by_row.mse, (factor.qty**2).sum(axis=0)
+    # The F test is of every direction of the basis but that of the constant.
+    slopes, tested = factor.qty.T, np.eye(q)[:, int(fit_intercept) :]
+    if own_constant is not None:
+        slopes = slopes @ (tested := np.linalg.svd(own_constant[None])[2][1:].T)
+    mse, explained, df_model = by_row.mse, (slopes**2).sum(axis=1), slopes.shape[1]
     spread = mse / df if by_row.spread is None else by_row.spread * (n / df if cov == "HC1" else 1)
     unknown = _undetermined(collinearity, p)
     shown = slice(0 if fit_intercept else 1, None)
     estimates = np.column_stack([np.reshape(fit.intercept, k), coef])[:, shown]
     stderr = np.where(unknown, np.nan, variance_along(basis.of_parameters(), spread) ** 0.5)[:, shown]
     t = estimates / stderr
-    f = _wald(factor.qty.T, spread) / df_model
+    f = _wald(slopes, spread if spread.ndim == 1 else tested.T @ spread @ tested) / df_model
     log_likelihood = (by_row.log_weights - n * (np.log(2 * np.pi * mse) + 1)) / 2
     per_target = {
         "estimates": estimates,
@@ -92,7 +101,7 @@ def inference(
         "p_values": 2 * special.stdtr(df, -abs(t)),
         "conf_int": estimates[..., None] + stderr[..., None] * (critical_value(level, df) * np.array([-1, 1])),
         "r2": explained / (explained + mse),
-        "adjusted_r2": 1 - mse / (explained + mse) * (n - fit_intercept) / df,
+        "adjusted_r2": 1 - mse / (explained + mse) * (n - centred) / df,
         "residual_sd": (mse * weight / df) ** 0.5,
         "f_statistic": f,
         "f_p_value": special.fdtrc(df_model, df, f),
@@ -100,16 +109,23 @@ def inference(
         "aic": 2 * q - 2 * log_likelihood,
         "bic": np.log(n) * q - 2 * log_likelihood,
     }
+    if by_row.residuals is not None and sample_weight is not None:
+        by_row.residuals[_cleared_rows(X, y, sample_weight)] = np.nan
     per_row = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
     if problem.single_target:
         per_target = {name: value[0] for name, value in per_target.items()}
         per_row = {name: None if value is None else value[:, 0] for name, value in per_row.items()}
+    sd = (
+        sample.scale
+        if own_constant is None
+        else np.where(sample.centred.x_variance > 0, sample.centred.x_variance, np.nan) ** 0.5
+    )
     result = Inference(
         fit=fit,
         **per_target,
         **per_row,
         leverage=by_row.leverage,
-        vif=np.where(unknown[1:], np.inf, ((basis.mapping * sample.scale[:, None]) ** 2).sum(axis=1)),
+        vif=np.where(unknown[1:], np.inf, ((basis.mapping * sd[:, None]) ** 2).sum(axis=1)),
         collinearity=collinearity,
         n_observations=_tidy(n),
         df_model=df_model,
@@ -118,11 +134,20 @@ def inference(
         lags=lags if cov == "newey-west" else None,
         level=level,
         weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
+        has_own_constant=own_constant is not None,
         _basis=basis,
         _spread=spread,
         _unseen=unseen,
     )
-    return replace(problem.deliver(result), fit=problem.deliver(fit))
+    return replace(problem.converted(result), fit=problem.deliver(fit))
+
+
+def _cleared_rows(X: Any, y: Any, weights: Any) -> Array:
+    """(n,) the rows of weight 0 that the fit saw as zeros, since they hold NaN or the like."""
+    masked = np.flatnonzero(as_numbers(weights, "sample_weight") == 0)
+    if not len(masked):
+        return masked
+    return unusable_rows(as_matrix(X), masked) | unusable_rows(as_numbers(y, "y"), masked)
 
 
 def _read_lags(lags: int | None, cov: str, n: float, counts: bool) -> int:
@@ -153,6 +178,15 @@ def _orthonormalise(sample: Sample, factor: Factor, collinearity: Collinearity) 
     mapping[kept, first:] = solve_triangle(factor.r, np.eye(len(kept))) / sample.scale[kept, None]
     level = (np.arange(mapping.shape[1]) < first).astype(float)
     return Basis(moments.origin[:p], moments.offset[:p], mapping, level), factor
+
+
+def _own_constant(sample: Sample, basis: Basis) -> Array | None:
+    """For a fit without intercept: the constant's coordinates (q,), if it is a column or a sum of columns."""
+    mean = sample.centred.x_mean @ basis.mapping  # a unit vector just if the columns fit a constant exactly
+    if mean @ mean < 0.99:
+        return None
+    about_means = replace(sample, settings=sample.settings._replace(fit_intercept=True), measure=lambda: sample.centred)
+    return mean if any(relation.constant for relation in diagnose(about_means).exact_relations) else None
 
 
 class _RowResults(NamedTuple):
@@ -216,11 +250,10 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
 
 
 def _wald(slopes: Array, spread: Array) -> Array:
-    """(k,) the squared distance of the slopes (k, r) from zero, in standard errors. They end the basis."""
+    """(k,) the squared distance of the slopes (k, r) from zero, in standard errors."""
     if spread.ndim == 1:
         return (slopes**2).sum(axis=1) / spread
-    first = spread.shape[1] - slopes.shape[1]
-    values, vectors = np.linalg.eigh(spread[:, first:, first:])
+    values, vectors = np.linalg.eigh(spread)
     distances = (np.einsum("kr,krs->ks", slopes, vectors) ** 2 / values).sum(axis=1)
     # Rows of leverage 1 can leave a robust covariance singular, and the joint test undefined.
     return np.where((values > 1e-12 * values[:, -1:]).all(axis=1), distances, np.nan)

@@ -7,9 +7,9 @@ from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid
 from jaxreg.fitting.grid import Search, Solutions
 from jaxreg.fitting.problem import Problem
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 from jaxreg.results import Fit
-from jaxreg.solvers.continuation import Schedule, Trail
+from jaxreg.solvers.continuation import FOREVER, Schedule, Trail
 
 # From this many columns and this much work, the Gram matrix costs more than the passes of a working set.
 _MANY_COLUMNS, _MUCH_WORK = 250, 3e8
@@ -18,10 +18,9 @@ _MANY_COLUMNS, _MUCH_WORK = 250, 3e8
 def iterate(problem: Problem, lam: Array, l1_ratio: Array, search: Search) -> Fit:
     trail = _try_few_columns(problem, lam, l1_ratio, search) or _descend(problem.sample, lam, l1_ratio, search)
     assert trail is not None
-    lams = namespace(lam).asarray(lam)[None]
-    return single_fit(
-        problem, grid.certified(problem.sample, trail, lams, l1_ratio, search, problem.traced), lams, search
-    )
+    lams, sample = namespace(lam).asarray(lam)[None], problem.sample
+    points = grid.finished(sample, trail, lams, l1_ratio, search)
+    return single_fit(problem, grid.as_solutions(sample, points, lams, l1_ratio, search, problem.traced), lams, search)
 
 
 def single_fit(problem: Problem, solutions: Solutions, lams: Array, search: Search) -> Fit:
@@ -50,7 +49,7 @@ def _descend(sample: Sample, lam: Array, l1_ratio: Array, search: Search) -> Tra
     """One point is cheap, so once it has converged it is taken on towards a gap of tol²."""
     lams, tols = _points(grid.approach(sample, lam, l1_ratio, search), *frozen((lam, search.tol)))
     trail = grid.walk(sample, Schedule(lams, tols, search.max_iter, search.max_iter), l1_ratio, search)
-    return trail and _last_certified(trail)
+    return trail and _last_certified(trail, min(search.max_iter, FOREVER))
 
 
 @fused
@@ -61,12 +60,15 @@ def _points(steps: Array, lam: Array, tol: Array) -> tuple[Array, Array]:
 
 
 @fused
-def _last_certified(trail: Trail) -> Trail:
-    """The polish may run out of iterations; the point before it is then the one with a certificate."""
-    xp, polished = namespace(trail.z), trail.passed[-1:]
-    return Trail(
-        z=xp.where(polished[..., None], trail.z[-1], trail.z[-2]),
-        gap=xp.where(polished, trail.gap[-1], trail.gap[-2]),
-        passed=polished | trail.passed[-2],
-        n_iter=trail.n_iter.sum(axis=0, dtype=np.int32, keepdims=True),
-    )
+def _last_certified(trail: Trail, max_iter: int) -> Trail:
+    """The polish may run out of iterations; the point before it is then the one with a certificate.
+
+    If it has stalled instead, it is left for QR to finish.
+    """
+    xp, n_iter = namespace(trail.z), trail.n_iter.sum(axis=0, dtype=np.int32, keepdims=True)
+    last = trail.passed[-1:] | (n_iter < max_iter)
+    if xp is np and last.all():
+        return Trail(trail.z[-1:], trail.gap[-1:], trail.passed[-1:], n_iter)
+    z = xp.where(last[..., None], trail.z[-1], trail.z[-2])
+    gap, passed = (xp.where(last, each[-1], each[-2]) for each in (trail.gap, trail.passed))
+    return Trail(z, gap, passed, n_iter)

@@ -53,5 +53,5 @@ def path(
 
 def as_path(problem: Problem, solutions: Solutions, lams: Array) -> Path:
     fits = problem.result(problem.sample.unscale(solutions.z), *solutions[1:])
-    fields = ("coef", "intercept", "status", "n_iter", "optimality", "feature_names")
+    fields = ("coef", "intercept", "status", "n_iter", "optimality", "centre", "feature_names", "target_names")
     return Path(lams=lams, **{name: getattr(fits, name) for name in fields})

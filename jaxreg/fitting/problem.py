@@ -1,6 +1,7 @@
 """What every front door does first and last: read the arguments, and hand back a checked result."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
@@ -11,10 +12,12 @@ from jaxreg.arrays import Array, is_traced, namespace
 from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
-from jaxreg.frames import as_numbers, in_column_order, is_sparse
-from jaxreg.options import read_option, require_flag
-from jaxreg.results import Fit, Params, with_named_status
-from jaxreg.status import Status
+from jaxreg.frames import as_numbers
+from jaxreg.labels import Names, describe_columns, in_column_order, is_sparse, require_same_order
+from jaxreg.options import read_option, require_flag, split_infinite
+from jaxreg.prediction import Centre, exact_in_float32
+from jaxreg.results import Fit, Params, Path, with_named_status, with_source
+from jaxreg.status import RankWarning, Status, warn
 
 T = TypeVar("T")
 
@@ -29,7 +32,9 @@ class Problem:
     dtype: Any  # of the arithmetic on concrete arrays; tracers get the nearest that JAX allows
     traced: bool  # whether any argument read so far is a tracer
     valid: Array = True  # False if a traced argument is unusable
+    target_names: Names = None
     like: Array | None = None  # X, if it was a JAX array
+    floating: Any = None  # the dtype of the results, if X was a JAX array
     shift: Array | None = None  # (p,) already taken from the columns
     y_shift: Array | None = None  # (k,) already taken from y
 
@@ -46,10 +51,11 @@ class Problem:
             return None
         if not isinstance(init, Params | Fit):
             raise ValueError(f"init must be a Params or a Fit, not {type(init).__name__}")
-        names, given = self.sample.settings.names, getattr(init, "feature_names", None)
-        if names and given and names != given:
-            raise ValueError(f"init was fitted on columns {given}, but X has {names}")
-        coef, expected = as_numbers(init.coef, "init"), self.shape[self.single_target :]
+        names, expected = self.sample.settings.names, self.shape[self.single_target :]
+        if isinstance(init, Fit):
+            require_same_order(init.feature_names, names, "init was fitted on columns {}, but X has {}")
+            require_same_order(init.target_names, self.target_names, "init was fitted on targets {}, but y has {}")
+        coef = as_numbers(in_column_order(init.coef, names, "init") if self.single_target else init.coef, "init")
         if coef.shape != expected:
             raise ValueError(f"init has coefficients of shape {coef.shape}, but this problem needs {expected}")
         self.option(abs(coef), "the size of init", expected)
@@ -57,37 +63,76 @@ class Problem:
             return coef.astype(jax.dtypes.canonicalize_dtype(self.dtype)).reshape(self.shape)
         return np.asarray(coef, self.dtype).reshape(self.shape)
 
-    def result(self, params: tuple[Array, Array], status: Array, n_iter: Array, optimality: Array, **rest: Any) -> Fit:
-        """A `Fit` from `coef` (…, k, p) and `intercept` (…, k), with NaN wherever an eager call would raise."""
-        coef, intercept = params
+    def result(
+        self,
+        params: tuple[Array, Array],
+        status: Array,
+        n_iter: Array,
+        optimality: Array,
+        level: Array | None = None,
+        **rest: Any,
+    ) -> Fit:
+        """A `Fit` from `coef` (…, k, p) and `intercept` (…, k), with NaN wherever an eager call would raise.
+
+        `level` (k,) is how far the mean prediction is from the mean of y.
+        """
+        (coef, intercept), lost = params, self.sample.lost_in_rounding
+        x, apart, y_mean = self._centre
+        prediction = (y_mean if level is None else y_mean + level) - coef @ apart
         if self.shift is not None:
             intercept = intercept - coef @ self.shift
         if self.y_shift is not None:
-            intercept = intercept + self.y_shift
+            intercept, prediction = intercept + self.y_shift, prediction + self.y_shift
         if self.traced:
-            verdict = _poisoned((self.valid, self.sample.valid), status, coef, intercept, optimality)
-            status, coef, intercept, optimality = verdict
+            valid = self.valid, self.sample.valid
+            status, coef, intercept, optimality = _poisoned(valid, lost, status, coef, intercept, optimality)
+        else:
+            status = np.maximum(status, Status.RANK_DEFICIENT.value) if np.count_nonzero(lost) else status
+            if self.floating is not None and max(abs(coef).max(), abs(intercept).max()) > np.finfo(self.floating).max:
+                raise ValueError(f"the coefficients are too large for {self.floating}: rescale X or y")
+        if coef.ndim > 2:  # every array of a path has its leading axis
+            x = namespace(x).broadcast_to(x, (*coef.shape[:-2], len(x)))
         if self.single_target:
-            coef, intercept = coef[..., 0, :], intercept[..., 0]
-        status, n_iter = namespace(status).asarray(status, int), namespace(n_iter).asarray(n_iter, np.int32)
-        names = self.sample.settings.names
+            coef, intercept, prediction = coef[..., 0, :], intercept[..., 0], prediction[..., 0]
         return Fit(
             coef=coef,
             intercept=intercept,
-            status=status,
-            n_iter=n_iter,
+            status=namespace(status).asarray(status, int),
+            n_iter=namespace(n_iter).asarray(n_iter, np.int32),
             optimality=optimality,
-            feature_names=names,
+            centre=Centre(x, prediction),
+            feature_names=self.sample.settings.names,
+            target_names=self.target_names,
             **rest,
         )
 
+    @cached_property
+    def _centre(self) -> tuple[Array, Array, Array]:
+        """A point (p,) near the rows that float32 holds exactly, the mean of X less that point, and the mean of y."""
+        moments, p = self.sample.moments, self.shape[1]
+        origin, offset = moments.origin[:p], moments.offset[:p]
+        if self.shift is not None:
+            origin, offset = self.shift, origin + offset
+        x = exact_in_float32(origin)
+        return x, offset if x is origin else offset + (origin - x), moments.y_mean
+
     def deliver(self, result: T) -> T:
-        """NumPy arrays for NumPy input; otherwise JAX arrays with the dtype and device of X."""
+        """Warn of lost columns, and return the result as `converted` gives it."""
+        if not self.traced and np.count_nonzero(lost := self.sample.lost_in_rounding):
+            columns = describe_columns(np.flatnonzero(lost).tolist(), self.sample.settings.names)
+            warn(
+                f"{columns} {'are' if lost.sum() > 1 else 'is'} constant up to rounding, and got a coefficient of 0, "
+                "though the values differ. If that matters, subtract an offset before X is rounded, or use float64",
+                RankWarning,
+            )
+        return self.converted(result)
+
+    def converted(self, result: T) -> T:
+        """NumPy arrays for NumPy input; otherwise JAX arrays of at least float32, on the device of X."""
         if self.like is None and not self.traced:
-            result = jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)
+            result = jax.tree.map(_as_numpy, result)
             return with_named_status(result) if isinstance(result, Fit) else result  # type: ignore[return-value]
-        floating = jnp.result_type(0.0 if self.like is None else self.like, 0.0)
-        place = None
+        floating, place = jnp.result_type(0.0) if self.floating is None else self.floating, None
         if self.like is not None and not self.traced and self.like.committed:
             place = self.like.sharding
             if isinstance(place, jax.NamedSharding):
@@ -98,13 +143,22 @@ class Problem:
             leaf = leaf.astype(floating) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
             return jnp.asarray(leaf) if self.traced else jax.device_put(leaf, place)
 
-        return jax.tree.map(convert, result)
+        result = jax.tree.map(convert, result)
+        return jax.tree.map(with_source, result, is_leaf=lambda node: isinstance(node, Fit | Path))
+
+
+def _as_numpy(leaf: Array) -> Array:
+    return leaf if type(leaf) is np.float64 or (type(leaf) is np.ndarray and leaf.ndim) else np.asarray(leaf)[()]
 
 
 @jax.jit
-def _poisoned(valid: tuple[Array, Array], status: Array, coef: Array, intercept: Array, optimality: Array) -> Any:
-    status = jnp.where(valid[0] & valid[1], status, Status.INVALID_INPUT.value)
+def _poisoned(
+    valid: tuple[Array, Array], lost: Array, status: Array, coef: Array, intercept: Array, optimality: Array
+) -> Any:
+    overflows = (status <= Status.RANK_DEFICIENT.value) & ~jnp.isfinite(coef + intercept[..., None]).all((-2, -1))
+    status = jnp.where(valid[0] & valid[1] & ~overflows, status, Status.INVALID_INPUT.value)
     poison = jnp.where(status >= Status.DIVERGED.value, jnp.nan, 1).astype(coef.dtype)
+    status = jnp.maximum(status, lost.any() * Status.RANK_DEFICIENT.value)
     return status, coef * poison[..., None, None], intercept * poison[..., None], optimality * poison
 
 
@@ -125,11 +179,12 @@ def prepare(
         if y is not None or sample_weight is not None:
             raise ValueError("a Summary already holds y and sample_weight: pass the other arguments by name")
         settings = Settings(fit_intercept, None, None, X.resolution, X.feature_names)
-        traced = is_traced(X)
+        X, traced = X.as_reduced(), is_traced(X)
         xp: Any = jnp if traced else np
         moments, factor = jax.tree.map(xp.asarray, (X.moments, X.factor))
         sample = Sample(settings, lambda: moments, lambda *_: factor)
         problem = Problem(sample, moments.xy.T.shape, X.single_target, moments.xy.dtype, traced)
+        problem.target_names = X.target_names
     else:
         table = read_table(X, y, sample_weight, may_shift=(fit_intercept, fit_intercept and may_shift_y))
         rows, (n, p) = table.rows, table.rows.X.shape
@@ -137,15 +192,19 @@ def prepare(
         too_wide = p > n or (is_sparse(rows.X) and p > MAX_SPARSE_SQUARE)
         sample = Sample.of_rows(rows, settings, by_columns=allow_columns and too_wide)
         problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, is_traced(rows), table.valid)
-        problem.like, problem.shift, problem.y_shift = table.like, table.shift, table.y_shift
+        problem.target_names, problem.like, problem.floating = table.target_names, table.like, table.floating
+        problem.shift, problem.y_shift = table.shift, table.y_shift
     columns = problem.shape[1:]
-    standardize, penalty_factor = (in_column_order(each, settings.names) for each in (standardize, penalty_factor))
     if not isinstance(standardize, bool | np.bool_):
+        standardize = in_column_order(standardize, settings.names, "standardize")
         settings = settings._replace(scales=problem.option(standardize, "standardize", columns))
     elif not standardize:
         settings = settings._replace(scales=np.ones(columns, problem.dtype))
     if penalty_factor is not None:
-        settings = settings._replace(penalty_factor=problem.option(penalty_factor, "penalty_factor", columns))
+        finite, included = split_infinite(in_column_order(penalty_factor, settings.names, "penalty_factor"))
+        settings = settings._replace(
+            penalty_factor=problem.option(finite, "penalty_factor", columns), included=included
+        )
     if settings is not sample.settings:
         problem.sample = replace(sample, settings=settings)
     return problem

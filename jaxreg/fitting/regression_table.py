@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.arrays import Array, is_traced, precise
+from jaxreg.console import encodable
 from jaxreg.data.rows import Rows
 from jaxreg.fitting.dependencies import Collinearity, label
 from jaxreg.fitting.influence import Basis, variance_along
-from jaxreg.frames import as_matrix, is_sparse
+from jaxreg.frames import as_matrix
+from jaxreg.labels import is_sparse, require_aligned
 from jaxreg.options import read_option, require_choice
 from jaxreg.results import Fit
 from jaxreg.status import RankWarning, warn
@@ -36,7 +38,7 @@ class Inference:
     t: Array  # (m,)
     p_values: Array  # (m,) two-sided, from Student's t
     conf_int: Array  # (m, 2) at `level`
-    r2: Array  # about zero, not the mean, if there is no intercept
+    r2: Array  # about zero, not the mean, if there is neither an intercept nor a constant among the columns
     adjusted_r2: Array
     residual_sd: Array  # of an observation of weight 1
     f_statistic: Array  # against all slopes being zero, under the chosen covariance
@@ -56,6 +58,7 @@ class Inference:
     lags: int | None = field(metadata=_STATIC)
     level: float = field(metadata=_STATIC)
     weight_type: str | None = field(metadata=_STATIC)  # None without weights
+    has_own_constant: bool = field(default=False, metadata=_STATIC)  # no intercept, but the columns hold a constant
     _basis: Basis
     _spread: Array  # the covariance in that basis: (k, q, q), or (k,) times the identity
     _unseen: Array  # (p, ·) directions in which the fitted rows never vary
@@ -90,6 +93,7 @@ class Inference:
         dependence among the fitted columns gets NaN, with a warning.
         """
         require_choice(kind, "kind", ("observation", "mean"))
+        require_aligned(X=X, sample_weight=sample_weight)
         critical = critical_value(self.level if level is None else read_level(level), self.df_residual)
         if is_traced(self, X := as_matrix(X, self.fit.feature_names), sample_weight):
             raise ValueError("predict_interval needs concrete data: call it outside jit, vmap and grad")
@@ -122,7 +126,7 @@ class Inference:
         if self.collinearity.dependencies:
             coef = np.asarray(self.fit.coef)
             notes.append(self.collinearity.describe(coef if coef.ndim == 1 else None))
-        return "\n\n".join([self._heading(), *blocks]) + "\n" + "\n".join(notes)
+        return encodable("\n\n".join([self._heading(), *blocks]) + "\n" + "\n".join(notes))
 
     def __repr__(self) -> str:
         return f"Inference(terms={len(self.terms)}, cov={self.cov!r})" if is_traced(self) else str(self)
@@ -137,7 +141,7 @@ class Inference:
         def of(value: Array) -> Any:
             return np.asarray(value)[target]
 
-        tail = 50 * (1 - self.level)
+        tail, centred = 50 * (1 - self.level), self.has_own_constant or len(self.terms) > len(self.vif)
         vif = np.r_[np.nan, self.vif][-len(self.terms) :]
         columns = [
             ["estimate", *_cells(of(self.estimates), ".6g")],
@@ -158,7 +162,7 @@ class Inference:
                 *("  ".join(cells) for cells in zip(*padded, strict=True)),
                 "",
                 f"Residual sd {of(self.residual_sd):.5g} on {df} degrees of freedom",
-                f"R² {of(self.r2):.4f}, adjusted {of(self.adjusted_r2):.4f}"
+                f"{'R²' if centred else 'Uncentred R²'} {of(self.r2):.4f}, adjusted {of(self.adjusted_r2):.4f}"
                 + ("" if np.isnan(of(self.f_statistic)) else f"; {test}"),
                 f"AIC {of(self.aic):.1f}, BIC {of(self.bic):.1f}",
             ]

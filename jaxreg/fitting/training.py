@@ -12,7 +12,8 @@ import numpy as np
 from jaxreg.arrays import Array, eagerly, frozen, is_traced, namespace, precise
 from jaxreg.fitting.grid import DEFAULT_TOL
 from jaxreg.fitting.problem import Problem, prepare
-from jaxreg.frames import as_numbers, is_sparse
+from jaxreg.frames import as_numbers
+from jaxreg.labels import is_sparse
 from jaxreg.options import require_count
 from jaxreg.results import Fit, Params
 from jaxreg.solvers import implicit
@@ -22,6 +23,7 @@ from jaxreg.solvers.landscape import Frame, Landscape, Loss
 from jaxreg.solvers.optimizers import Recipe, choose
 from jaxreg.solvers.sensitivity import at_minimum, call_frozen, without_derivative
 from jaxreg.solvers.terrain import lay_out
+from jaxreg.solvers.verification import is_in_doubt
 from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
 
 DEFAULT_MAX_ITER = 10_000
@@ -100,7 +102,11 @@ def train(
 
     xp = jnp if problem.traced else np
     solved = xp.where(curvature.flat, Status.RANK_DEFICIENT.value, Status.CONVERGED.value)
-    status = xp.where(outcome.verdict.passed, solved, Status.NOT_CONVERGED.value)
+    passed = outcome.verdict.passed
+    if land.l1 is not None:
+        in_doubt = is_in_doubt(sample, outcome.point.coef[None], xp.asarray(lam)[None], l1_ratio)
+        passed = passed & ~(in_doubt.any() & (lam * l1_ratio > 0))
+    status = xp.where(passed, solved, Status.NOT_CONVERGED.value)
     status = xp.where(outcome.diverged, Status.DIVERGED.value, status)
     if curvature.family:
         z = outcome.point.coef
@@ -113,8 +119,10 @@ def train(
         outcome = outcome._replace(history=outcome.history[: outcome.n_iter].copy())
         _report(Status(int(status)), outcome, limits, curvature, pace.step(), precondition)
     coef, intercept = sample.unscale(outcome.point.coef)
-    params = coef, intercept + outcome.point.intercept
-    fit = problem.result(params, status, outcome.n_iter, outcome.verdict.optimality, loss_history=outcome.history)
+    level, optimality = outcome.point.intercept, outcome.verdict.optimality
+    fit = problem.result(
+        (coef, intercept + level), status, outcome.n_iter, optimality, level, loss_history=outcome.history
+    )
     state = TrainState(outcome.progress, frozen(_as_iterate(problem, land.frame, fit.params)))
     return problem.deliver(replace(fit, state=state))
 
@@ -250,11 +258,11 @@ def _report(status: Status, outcome: Outcome, limits: Limits, curvature: Curvatu
             f"lower learning_rate (gradient descent is safe here at {step:.2g}), or leave it out"
         )
     if status == Status.NOT_CONVERGED and limits.stops_early:
-        warn(
-            f"training did not converge in {outcome.n_iter} steps (optimality {outcome.verdict.optimality:.1e}): "
-            f'{unscaled}raise max_iter, decay the learning rate, or try optimizer="lbfgs"',
-            ConvergenceWarning,
-        )
+        advice = f'{unscaled}raise max_iter, decay the learning rate, or try optimizer="lbfgs"'
+        if outcome.verdict.passed:  # but rounding leaves that in doubt
+            advice = "X is too ill-conditioned for descent at so small a penalty, so use `elastic_net`"
+        verdict = f"training did not converge in {outcome.n_iter} steps (optimality {outcome.verdict.optimality:.1e})"
+        warn(f"{verdict}: {advice}", ConvergenceWarning)
     if status == Status.RANK_DEFICIENT:
         warn(
             f"X is rank-deficient (rank {curvature.rank} of {outcome.point.coef.shape[1]}): `ols` names the columns. "

@@ -17,6 +17,7 @@ from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.frames import as_numbers
+from jaxreg.labels import require_aligned
 from jaxreg.results import CrossValidation, Fit, with_named_status
 from jaxreg.solvers.spectrum import RidgeFamily
 from jaxreg.status import GridWarning, Status, warn
@@ -52,6 +53,8 @@ def cross_validate(
 
     An eager call extends an automatic grid while the error is still falling at its edge.
     """
+    if hasattr(folds, "dtype"):
+        require_aligned(X=X, y=y, sample_weight=sample_weight, folds=folds)
     summaries = X if isinstance(X, list | tuple) and X and isinstance(X[0], Summary) else None
     if isinstance(X, Summary) or (summaries and len(summaries) < 2):
         raise ValueError("one Summary has no rows to hold out: pass a list with one for each fold")
@@ -113,6 +116,8 @@ def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
                 f"folds={folds}, but each of the {len(summaries)} summaries is a fold: label them to group them"
             )
         splits = read_folds("loo" if isinstance(folds, numbers.Integral) else folds, len(summaries), seed)
+        in_float32 = any(each.in_float32 for each in summaries)
+        summaries = [replace(each, in_float32=in_float32).as_reduced() for each in summaries]
         return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
     assert problem.sample.rows is not None
     return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)
@@ -131,9 +136,9 @@ def _warn_at_edge(curve: Curve, solutions: Solutions) -> None:
     if lams.min() == lams.max():
         return
     if (lams[best] == lams.min()).any() and lams.min() > 0:
-        warn(f"the least error is at the smallest of lams ({lams.min():.3g}): a smaller λ may do better", GridWarning)
+        warn(f"the least error is at the smallest of lams ({lams.min():.3g}): a smaller lam may do better", GridWarning)
     elif (lams[best] == lams.max()).any() and solutions.z[lams.argmax()].any():
-        warn(f"the least error is at the largest of lams ({lams.max():.3g}): a larger λ may do better", GridWarning)
+        warn(f"the least error is at the largest of lams ({lams.max():.3g}): a larger lam may do better", GridWarning)
 
 
 def _largest_within(lams: Array, errors: Array, limit: Array) -> Array:

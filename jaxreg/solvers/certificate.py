@@ -1,6 +1,7 @@
 """The L1 problem at one λ, and the proof that a point solves it."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -9,6 +10,12 @@ from jaxreg.prox import soft_threshold
 from jaxreg.solvers.loops import sum_of, totals
 
 KKT_SHARE = 0.01  # of a column's L1 penalty
+
+
+@functools.cache
+def negligible_gap(dtype: Any) -> float:
+    """The share of the null model's loss that may be put down to rounding: 1e-4 in float32, 8e-10 in float64."""
+    return float(jnp.finfo(dtype).eps) ** 0.58
 
 
 class Certificate(NamedTuple):
@@ -50,7 +57,7 @@ class Objective(NamedTuple):
 
         The L2 term counts as extra rows, and the dual point is the residual, shrunk until feasible.
         An unpenalised column passes only when it is orthogonal to the residual up to rounding, so
-        there is nothing to project out.
+        there is nothing to project out. All of this takes G as exact: `verification` says when it is not.
         """
         slope, floor = self.slope(z, product), self.rounding(z)
         penalised = self.l1 > 0
@@ -69,5 +76,6 @@ class Objective(NamedTuple):
         shrink = 1 / jnp.maximum(worst, 1)
         rss = self.variance - explained - aligned
         gap = jnp.abs((1 - shrink) ** 2 * rss + 2 * (penalty - shrink * aligned) + loose)
-        passed = (gap <= self.tol * self.variance + floor**2 / (2 * jnp.finfo(z.dtype).eps)) & (failures == 0)
+        allowance = jnp.minimum(floor**2 / (2 * jnp.finfo(z.dtype).eps), negligible_gap(z.dtype) * self.variance)
+        passed = (gap <= self.tol * self.variance + allowance) & (failures == 0)
         return Certificate(gap / jnp.where(self.variance > 0, self.variance, 1), passed)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxreg.arrays import Array, frozen, in_jax, namespace
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.sample import Sample
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
 _BLOCK_ELEMENTS = 2**19
@@ -20,6 +20,27 @@ def operator_of(sample: Sample) -> Operator:
     return Columns(sample).operator if sample.by_columns else Gram(sample.gram)
 
 
+def positions(chosen: Array, capacity: int) -> tuple[Array, Array]:
+    """Up to `capacity` column numbers that include the first of the `chosen` (p,), and which of them are chosen.
+
+    On the host they are just those, or one other if there are none. In JAX there are always `capacity` of them.
+    """
+    if not in_jax(chosen):
+        index: Array = np.flatnonzero(chosen)[:capacity] if chosen.any() else np.zeros(1, int)
+    else:
+        index = slice(None) if capacity == len(chosen) else (~chosen).argsort(stable=True)[:capacity]
+    return index, chosen[index]
+
+
+def scattered(values: Array, index: Array, p: int) -> Array:
+    """(p,) with `values` at the `positions` given, and zeros elsewhere."""
+    if in_jax(values):
+        return values if len(values) == p else jax.numpy.zeros(p, values.dtype).at[index].set(values)
+    whole = np.zeros(p, values.dtype)
+    whole[index] = values
+    return whole
+
+
 class Columns:
     """Z = (X − mean) / scale, which is (n, p), formed only in pieces while X is on the host."""
 
@@ -27,13 +48,18 @@ class Columns:
         assert sample.rows is not None
         rows, moments, (n, p) = sample.rows, sample.moments, sample.rows.X.shape
         self.sample, self.scale, self.sparse = sample, sample.scale, is_sparse(rows.X)
+        included, self._traced_mask = sample.settings.included, None
+        if in_jax(included):
+            self._traced_mask = included
+        elif included is not None:  # an infinite scale makes a column zero
+            self.scale = namespace(self.scale).where(included, self.scale, np.inf)
         xp = namespace(rows.X)
         self.share = (xp.ones(n, rows.y.dtype) if rows.weights is None else rows.weights) / moments.weight
         self.y = rows.y - moments.origin[p:] - moments.offset[p:]
         # Centring by the rank-one term alone is free, but loses as many digits as mean/sd has.
         origin = moments.origin
-        if rows.on_host and not self.sparse and (abs(moments.x_mean) <= 64 * self.scale)[sample.varies].all():
-            origin = np.concatenate([origin[:p] * ~sample.varies, 0 * origin[p:]])
+        if rows.on_host and not self.sparse and (abs(moments.x_mean) <= 64 * self.scale).all():
+            origin = np.concatenate([origin[:p] * (moments.x_variance < 1e-4 * moments.x_mean**2), 0 * origin[p:]])
         self._mean = (moments.origin - origin + moments.offset)[:p]
         if p > n or self.sparse or not rows.on_host:
             rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), np.zeros(len(origin))
@@ -49,7 +75,7 @@ class Columns:
             X = X - origin
         block = X - self._mean[columns]
         block *= (1 / self.scale)[columns]
-        return block
+        return block if self._traced_mask is None else block * self._traced_mask[columns]
 
     def combine(self, z: Array, columns: Array | slice = slice(None)) -> Array:
         """(m, n): z (m, len(columns)) times these host columns of Z."""
@@ -77,6 +103,14 @@ class Columns:
         """The whole p×p matrix, without derivatives."""
         weighted = frozen(self.take()) * frozen(self.share)[:, None] ** 0.5
         return Gram(weighted.T @ weighted)
+
+    def block(self, columns: Array) -> Array:
+        """(m, m): the Gram matrix of these columns, without derivatives."""
+        if in_jax(columns) and self.sparse:
+            chosen = jax.nn.one_hot(columns, len(self.scale))
+            return jax.vmap(frozen(self.operator).times)(chosen)[:, columns]
+        taken = frozen(jax.numpy.asarray(self.take())[:, columns] if in_jax(columns) else self.take(columns))
+        return taken.T * frozen(self.share) @ taken
 
     def kernel(self, weights: Array) -> Array:
         """(n, n): Z·diag(weights)·Zᵀ."""
@@ -111,6 +145,8 @@ class Columns:
         padding, spare = (0, 2 ** max(X.nnz, stored, typical).bit_length() - X.nnz), (0, width - len(columns))
         values, rows, owners = (np.pad(a, padding) for a in (X.data / self.scale[columns][owners], X.indices, owners))
         mean = np.pad(self._mean[columns] / self.scale[columns], spare)
+        if self._traced_mask is not None:  # the columns are then all of them, in order
+            values, mean = values * self._traced_mask[owners], mean * self._traced_mask
         return SparseColumns(values, rows, owners, np.pad(X.indptr, spare, "edge"), mean, self.share)
 
     @cached_property

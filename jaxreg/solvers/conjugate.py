@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxreg.arrays import Array, compiled
+from jaxreg.arrays import Array, compiled, frozen
+from jaxreg.data.sample import Sample
+from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.operators import DenseColumns, SparseColumns
 
 
@@ -23,11 +26,20 @@ def _solve(
 def solve_or_nan(hessian: Callable[[Array], Array], diagonal: Array, rhs: Array, rank: int) -> Array:
     """The solution alone; NaN if the iteration does not get there."""
     solution, residual = _solve(hessian, diagonal, rhs, rank)
-    return jnp.where(residual > jnp.finfo(rhs.dtype).eps ** 0.5, jnp.nan, solution)
+    # Rounding alone leaves a residual of eps times the condition number, which is about the solution's error.
+    return jnp.where(residual > jnp.finfo(rhs.dtype).eps ** 0.28, jnp.nan, solution)
+
+
+def ridge_by_gradients(sample: Sample, lams: Array) -> tuple[Array, Array, Array]:
+    """z (L, k, p) for wide columns, the worst relative residual (L,), and whether that is small enough."""
+    z, residual = _ridge_grid(
+        *frozen((Columns(sample).operator, sample.target * sample.varies, sample.l2_weights, lams))
+    )
+    return z * sample.varies, residual, residual <= np.finfo(residual.dtype).eps ** 0.75
 
 
 @compiled()
-def ridge_grid(operator: DenseColumns | SparseColumns, targets: Array, l2: Array, lams: Array) -> tuple[Array, Array]:
+def _ridge_grid(operator: DenseColumns | SparseColumns, targets: Array, l2: Array, lams: Array) -> tuple[Array, Array]:
     """z (L, k, p) for targets (k, p), each λ starting from the one before, and the worst residual at each λ."""
 
     def at_one_lam(start: Array, lam: Array) -> tuple[Array, tuple[Array, Array]]:

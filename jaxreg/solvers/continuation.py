@@ -11,10 +11,10 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxreg.arrays import Array, compiled
-from jaxreg.solvers import coordinate, fista, newton
+from jaxreg.solvers import coordinate, fista
 from jaxreg.solvers.certificate import Certificate, Objective
 from jaxreg.solvers.loops import at, put
-from jaxreg.solvers.operators import Gram, Operator
+from jaxreg.solvers.operators import Operator
 
 FOREVER = 2**31 - 1
 
@@ -50,7 +50,7 @@ def as_trail(table: Array, p: int) -> Trail:
 
 
 @compiled("method")
-def descend(*arguments: Any, method: str) -> tuple[Array, Array]:
+def descend(*arguments: Any, method: str) -> Array:
     """`_walk` with the solver that `method` names."""
     if method == "auto":
         return lax.platform_dependent(*arguments, cpu=_by_coordinates, default=_by_fista)
@@ -58,19 +58,20 @@ def descend(*arguments: Any, method: str) -> tuple[Array, Array]:
 
 
 @compiled("method")
-def descend_each(*arguments: Any, method: str) -> tuple[Array, Array]:
+def descend_each(*arguments: Any, method: str) -> Array:
     """The same for several targets, each with its own start and length."""
     axes = None, Objective(0, 0, None, None, None, None), Schedule(None, None, None, None, 0), 0, None
     return jax.vmap(functools.partial(descend, method=method), axes)(*arguments)
 
 
 def _by_fista(operator: Operator, objective: Objective, schedule: Schedule, start: Array, patience: Array) -> Any:
-    patience = 10 * jnp.minimum(patience, FOREVER // 10)  # its steps are weaker than sweeps
+    # Its steps are weaker than sweeps, so it gets more: but not so many that none are left to finish with.
+    patience = jnp.maximum(patience, 10 * jnp.minimum(patience, schedule.max_iter // 20))
     return _walk(fista.solve, operator, objective, schedule, start, patience)
 
 
 @jax.custom_batching.sequential_vmap  # lanes visit different columns, so there is nothing to vectorise
-def _by_coordinates(*arguments: Any) -> tuple[Array, Array]:
+def _by_coordinates(*arguments: Any) -> Array:
     if jax.__version_info__ >= (0, 12):
         return _walk(coordinate.solve, *arguments)
     # Before 0.12, XLA dispatches each scalar operation separately unless it is asked for one native
@@ -81,13 +82,6 @@ def _by_coordinates(*arguments: Any) -> tuple[Array, Array]:
     return set_xla_metadata(walked, xla_cpu_small_call="true", inlineable="false")
 
 
-@compiled()
-@jax.custom_batching.sequential_vmap  # see `fall_back` on batched factorisations
-def rescue(operator: Gram, objective: Objective, schedule: Schedule, table: Array, reached: Array) -> Array:
-    """The table, completed by Newton steps from the point that descent `reached`."""
-    return _walk(newton.solve, operator, objective, schedule, at(table, reached)[:-3], FOREVER, (table, reached))[0]
-
-
 def _walk(
     solve: Callable[..., tuple[Array, Certificate, Array]],
     operator: Operator,
@@ -95,9 +89,8 @@ def _walk(
     schedule: Schedule,
     start: Array,
     patience: Array,
-    resume: tuple[Array, Array] | None = None,
-) -> tuple[Array, Array]:
-    """The table of results, and the point at which `patience` ran out: the schedule's length if it never did."""
+) -> Array:
+    """The table of results. Once a point has outlasted `patience`, those after it are judged but not solved."""
 
     def visit(carry: _Progress) -> _Progress:
         i, last = carry.position, carry.last
@@ -107,16 +100,12 @@ def _walk(
         guess = last + stride * (last - carry.before_last)
         guess = jnp.where(guess * last > 0, guess, 0)
         here = objective._replace(l1=lam * objective.l1, l2=lam * objective.l2, tol=at(schedule.tols, i))
-        earlier = at(carry.table[:, -1], i).astype(jnp.int32) if resume else 0
-        allowed = jnp.minimum(schedule.max_iter - earlier, schedule.max_total - carry.spent)
+        allowed = jnp.minimum(schedule.max_iter, schedule.max_total - carry.spent) * ~carry.stalled
         z, certificate, n_iter = solve(operator, here, guess, jnp.minimum(allowed, patience))
-        row = jnp.concatenate([z, jnp.stack([*certificate, earlier + n_iter], dtype=z.dtype)])
-        stalled = ~certificate.final & (patience < allowed)
-        return _Progress(i + ~stalled, stalled, z, last, carry.spent + n_iter, put(carry.table, i, row))
+        row = jnp.concatenate([z, jnp.stack([*certificate, n_iter], dtype=z.dtype)])
+        stalled = carry.stalled | (~certificate.final & (patience < allowed))
+        return _Progress(i + 1, stalled, z, last, carry.spent + n_iter, put(carry.table, i, row))
 
-    zero = jnp.zeros((), jnp.int32)
-    table, position = resume or (jnp.zeros((len(schedule.lams), len(start) + 3), start.dtype), zero)
-    spent = table[:, -1].astype(jnp.int32).sum(dtype=jnp.int32) if resume else zero
-    begin = _Progress(position, jnp.array(False), start, start, spent, table)
-    end = lax.while_loop(lambda carry: (carry.position < schedule.length) & ~carry.stalled, visit, begin)
-    return end.table, end.position
+    zero, table = jnp.zeros((), jnp.int32), jnp.zeros((len(schedule.lams), len(start) + 3), start.dtype)
+    begin = _Progress(zero, jnp.array(False), start, start, zero, table)
+    return lax.while_loop(lambda carry: carry.position < schedule.length, visit, begin).table

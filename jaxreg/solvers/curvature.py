@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, frozen, in_jax, namespace
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
-from jaxreg.frames import is_sparse
+from jaxreg.labels import is_sparse
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.spectrum import RidgeFamily
 

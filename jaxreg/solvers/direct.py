@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, fall_back, frozen, in_jax, namespace
+from jaxreg.arrays import Array, fall_back, frozen, in_jax, namespace, select
 from jaxreg.data.sample import Sample
-from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
+from jaxreg.linalg import MAX_ERROR, WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
 from jaxreg.solvers import implicit, orthogonal, redundant
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.orthogonal import Solved
 from jaxreg.solvers.refinement import refine
 from jaxreg.solvers.spectrum import RidgeFamily, dual_system
 
-MAX_ERROR = 1e-2  # a fit whose estimated relative error is above this has not converged
 _REFINABLE = 1e10  # up to this amplification, refinement takes the normal equations to QR's accuracy
 _SMALL = 20_000  # numbers in X and y up to which least squares is refined for the sake of its smallest terms
 _TERM_ERROR = 1e-13
@@ -96,10 +95,11 @@ def solve_wide(sample: Sample, lam: Array, method: str, traced: bool) -> Outcome
             return Outcome(sample.unscale(solved[0]), solved[1], rank, free & (rank < free.sum()))
         by_svd = method == "auto" and not columns.sparse  # eigenvalues would do no better than Cholesky
     family = RidgeFamily(sample, lam, by_svd)
-    z, undetermined = family.solve(frozen(lams)), family.undetermined(lam)
+    (z, error), undetermined = family.solve_with_error(frozen(lams)), family.undetermined(lam)
+    suspects = select(free.any(), free, sample.varies)  # with none free, the penalty is lost in rounding
     if traced:
         z = implicit.differentiable(sample, z, lams, 0, unique=~undetermined)
-    return Outcome(sample.unscale(z[0]), family.spectrum.error(frozen(lam)), family.spectrum.rank, free & undetermined)
+    return Outcome(sample.unscale(z[0]), error[0], family.spectrum.rank, suspects & undetermined)
 
 
 def _by_dual_cholesky(columns: Columns, lam: Array, at_any_cost: bool) -> tuple[Array, Array] | None:

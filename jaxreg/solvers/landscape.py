@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxreg.arrays import Array, namespace
+from jaxreg.linalg import MAX_ERROR
 from jaxreg.results import Params
 from jaxreg.solvers.certificate import Objective
-from jaxreg.solvers.direct import MAX_ERROR
 from jaxreg.solvers.operators import Operator
 
 Loss = Callable[[Array, Array], Array]  # (predictions, targets), elementwise
@@ -131,8 +131,9 @@ class Landscape:
         # ‖z − z*‖ ≤ ‖gradient‖ / least curvature, in the coordinates that give the Hessian a unit diagonal.
         steepness, length = jnp.sqrt(slope**2 @ (1 / (1 + self.l2))), jnp.sqrt(z**2 @ (1 + self.l2))
         measure = relative(steepness, self.least * jnp.maximum(length, jnp.sqrt(eps) * self.spread))
-        # A gradient lost in rounding passes only if the error that it may hide is small.
+        # A gradient lost in rounding, even one of exactly zero, passes only if the error that it may hide is small.
         passed = (measure <= error_tol) | ((steepness <= rounding) & (measure <= MAX_ERROR))
+        passed &= (eps <= MAX_ERROR * self.least) | (self.variance == 0)
         if self.l1 is not None:
 
             def certify(z: Array, slope: Array, target: Array, variance: Array) -> tuple[Array, Array]:

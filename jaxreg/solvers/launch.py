@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, aligned_zeros, in_jax
 from jaxreg.solvers.certificate import Objective
-from jaxreg.solvers.continuation import FOREVER, Schedule, Trail, as_trail, descend, descend_each, rescue
+from jaxreg.solvers.continuation import FOREVER, Schedule, Trail, as_trail, descend, descend_each
 from jaxreg.solvers.operators import Gram, Operator
 
 _GROUP = 8
@@ -16,14 +16,11 @@ _PADDED_SIZES = 32, 64, 128
 def follow(operator: Operator, objective: Objective, schedule: Schedule, start: Array, method: str) -> Trail:
     """Solve at each λ, which multiplies the objective's `l1` and `l2`. `start` is (p,).
 
-    "auto" descends, and if that stalls on a Gram matrix, takes Newton steps for the rest of the way.
+    "auto" gives up if descent stalls, and leaves the rest of the way to `active_set`.
     """
     on_host, length, p = not in_jax(*operator, *objective, *schedule, start), len(schedule.lams), len(start)
-    *problem, start, patience = _arguments(operator, objective, schedule, start, method, on_host)
-    table, reached = descend(*problem, start, patience, method=_on_cpu(method) if on_host else method)
-    if patience < FOREVER and (not on_host or reached < length):
-        table = rescue(*problem, table, reached)
-    return as_trail(table[:length], p)
+    arguments = _arguments(operator, objective, schedule, start, method, on_host)
+    return as_trail(descend(*arguments, method=_on_cpu(method) if on_host else method)[:length], p)
 
 
 def follow_together(gram: Gram, objective: Objective, schedule: Schedule, starts: Array, method: str) -> Trail:
@@ -39,11 +36,7 @@ def follow_together(gram: Gram, objective: Objective, schedule: Schedule, starts
         lengths, group = np.where(group < k, points.length, 0), np.minimum(group, k - 1)  # spare lanes do nothing
         these = padded._replace(target=padded.target[group], variance=padded.variance[group])
         arguments = operator, these, points._replace(length=lengths), padded_starts[group], patience
-        tables, reached = descend_each(*arguments, method=_on_cpu(method))
-        table[first : first + _GROUP] = tables[: k - first, :length]
-        for i in np.flatnonzero(reached < lengths):
-            one = padded._replace(target=these.target[i], variance=these.variance[i])
-            table[first + i] = rescue(operator, one, points, tables[i], reached[i])[:length]
+        table[first : first + _GROUP] = descend_each(*arguments, method=_on_cpu(method))[: k - first, :length]
     return as_trail(table, p)
 
 
@@ -57,7 +50,8 @@ def _arguments(
     """What `descend` takes. On the host, sizes are padded so that most calls find their loop already compiled."""
     (lams, tols, max_iter, max_total, _), length, p = schedule, len(schedule.lams), start.shape[-1]
     # Give up on descent once it has cost about as much as a few dozen factorisations.
-    patience = np.int32(max(300, p) if method == "auto" and isinstance(operator, Gram) else FOREVER)
+    # Without a Gram matrix the support may be too large to factorise, so descent gets longer.
+    patience = max(300, p if isinstance(operator, Gram) else max_iter // 2) if method == "auto" else FOREVER
     if on_host:
         lams, tols = (_padded(each, length + -length % (128 if p <= 1024 else 16)) for each in (lams, tols))
     if on_host and isinstance(operator, Gram) and p < _PADDED_SIZES[-1]:
@@ -67,7 +61,7 @@ def _arguments(
         matrix[:p, :p] = operator.matrix
         operator, objective = Gram(matrix), Objective(target, objective.variance, l1, l2, objective.positive, None)
     limits = np.int32(min(max_iter, FOREVER)), np.int32(min(max_total, FOREVER)), np.int32(length)
-    return operator, objective, Schedule(lams, tols, *limits), start, patience
+    return operator, objective, Schedule(lams, tols, *limits), start, np.int32(min(patience, FOREVER))
 
 
 def _padded(array: Array, size: int) -> Array:

@@ -4,65 +4,51 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, in_jax, is_traced, namespace
+from jaxreg.arrays import Array, frozen, is_traced, namespace
+from jaxreg.solvers.leverage import Block, fitted_blocks, over_rows
 from jaxreg.solvers.spectrum import RidgeFamily
 
 _BLOCK_ELEMENTS = 2**17
 
 
-def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[Array, Array]:
-    """The weighted mean of the squared held-out errors, and of their squares: (L,), or (L, k) `per_target`."""
+def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[Array, Array, Array]:
+    """The weighted mean of the squared held-out errors, and of their squares: (L,), or (L, k) `per_target`.
+
+    Then (L,) the relative error that rounding may have left in a row of leverage near 1.
+    """
     sample, spectrum = family.sample, family.spectrum
     assert sample.rows is not None
     r, k = len(spectrum.values), len(spectrum.coordinates)
     width = len(lams) * (k if sample.rows.weights is None else max(k, r))
-    blocks = family.images(max(_BLOCK_ELEMENTS // max(width, r), 16))
-    coordinates = (spectrum.coordinates / spectrum.values**0.5).T
-    if is_traced(sample.rows.y):  # y enters linearly, so this carries its derivative
-        blocks = iter(kept := list(blocks))
-        coordinates = _over_rows(kept[0][1], kept[0][2])
-    first = second = 0
-    for share, images, y in blocks:
-        squares = _held_out_residuals(family, lams, frozen(share), images, y, coordinates) ** 2
+    first = second = error = 0
+    for block in fitted_blocks(family, lams, max(_BLOCK_ELEMENTS // max(width, r), 16)):
+        misfit, slack = _held_out(family, lams, block)
+        share, squares = block.share, (misfit / slack[..., None]) ** 2
+        if block.doubt is not None:  # at λ = 0 nothing is added to the slack, and its limit is what is wanted
+            error = namespace(slack).fmax(error, frozen((block.doubt[:, None] / slack).max(axis=0) * (lams > 0)))
         if not per_target:
             squares = squares[..., 0] if k == 1 else namespace(squares).einsum("mlk->ml", squares) / k
         first = first + squares.sum(0)
-        second = second + _over_rows(1 / namespace(share).where(share > 0, frozen(share), 1), squares**2)
+        second = second + over_rows(1 / namespace(share).where(share > 0, frozen(share), 1), squares**2)
     if is_traced(sample.rows.X, sample.rows.weights):
         first = first + sum(map(_without_derivative, jax.tree.leaves((sample.rows.X, sample.rows.weights))))
-    return first, second
+    return first, second, error
 
 
-def _over_rows(left: Array, right: Array) -> Array:
-    """Σᵢ leftᵢ ⊗ rightᵢ. Rows that are sharded explicitly must be told where their sum goes."""
-    if not in_jax(left, right):
-        return np.tensordot(left, right, (0, 0))
-    mesh = jax.typeof(right).sharding.mesh
-    return jnp.tensordot(
-        left, right, (0, 0), out_sharding=jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
-    )
-
-
-def _held_out_residuals(
-    family: RidgeFamily, lams: Array, share: Array, images: Array, y: Array, coordinates: Array
-) -> Array:
-    """(m, L, k) residual / (1 − leverage), times √share.
+def _held_out(family: RidgeFamily, lams: Array, block: Block) -> tuple[Array, Array]:
+    """(m, L, k) the residual times √share, and (m, L) 1 − leverage. Their ratio is the held-out residual.
 
     Both are written as their value at λ = 0 plus what the penalty adds, so nothing cancels at a tiny λ.
     """
-    sample, spectrum, xp = family.sample, family.spectrum, namespace(lams, images)
-    squared = images**2
-    slack = 1 - squared.sum(1) - share * sample.settings.fit_intercept
-    misfit = y - images @ coordinates
-    eps = np.finfo(images.dtype).eps
-    interpolated = slack < xp.minimum(64 * (eps + spectrum.error(0)), eps**0.5)
-    slack, misfit = slack * ~interpolated, misfit * ~interpolated[:, None]
+    sample, spectrum, xp = family.sample, family.spectrum, namespace(lams, block.images)
+    _, others, images, slack, misfit, coordinates, _ = block
+    squared, eps = images**2, np.finfo(images.dtype).eps
     if sample.may_have_free_columns:  # a row that unpenalised columns alone fit exactly has no formula
-        slack = xp.where(interpolated & (squared @ spectrum.shrinks < eps**0.5), np.nan, slack)
+        slack = xp.where((slack == 0) & (squared @ spectrum.shrinks < eps**0.5 * others), np.nan, slack)
 
     # The loss is a mean, so against the other rows the penalty is lighter by this row's share.
     uniform = sample.rows is not None and sample.rows.weights is None
-    lighter = (1 - (share.max(keepdims=True) if uniform else share))[:, None] * xp.maximum(lams, eps**3)
+    lighter = (others.max(keepdims=True) if uniform else others)[:, None] * xp.maximum(lams, eps**3)
     if sample.may_have_free_columns:
         inverse = 1 / (spectrum.values + lighter[..., None] * spectrum.shrinks)  # (1 or m, L, r)
         shrunk = inverse * spectrum.shrinks
@@ -70,7 +56,7 @@ def _held_out_residuals(
         inverse = shrunk = 1 / (spectrum.values + lighter[..., None])
     if uniform:
         moves = (shrunk[0].T[..., None] * coordinates[:, None]).reshape(len(coordinates), -1)
-        extra_slack, extra_misfit = squared @ shrunk[0].T, (images @ moves).reshape(len(y), len(lams), -1)
+        extra_slack, extra_misfit = squared @ shrunk[0].T, (images @ moves).reshape(len(images), len(lams), -1)
     else:
         both = shrunk @ xp.concatenate([squared[..., None], images[..., None] * coordinates], axis=-1)
         extra_slack, extra_misfit = both[..., 0], both[..., 1:]
@@ -83,7 +69,7 @@ def _held_out_residuals(
     extra_slack += slack[:, None]
     extra_misfit *= lighter[..., None]
     extra_misfit += misfit[:, None]
-    return extra_misfit / extra_slack[..., None]
+    return extra_misfit, extra_slack
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, compiled, fall_back, in_jax, namespace
 from jaxreg.data.factor import triangularise
-from jaxreg.linalg import solve_triangle
+from jaxreg.linalg import DECISIVE_PENALTY, EXACT_DEPENDENCE, rank_noise, solve_triangle
 
 
 class Solved(NamedTuple):
@@ -26,7 +26,7 @@ def null_space(r: Array, noise: Array) -> Array:
     Entries are exactly zero for a column that takes no part.
     """
     xp = namespace(r, noise)
-    _, singular, vt = xp.linalg.svd(r / noise)
+    _, singular, vt = xp.linalg.svd(r / noise, full_matrices=False)
     null = singular <= 1
     # Noise turns a null vector towards each other singular vector, by one over its singular value.
     blur = xp.linalg.norm(vt.T * (~null / xp.maximum(singular, 1)), axis=1)
@@ -51,15 +51,26 @@ def _solve_in_jax(*arrays: Array, by_svd: bool) -> Solved:
 
 def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd: bool) -> Solved:
     xp, p, eps = namespace(r), len(r), float(np.finfo(r.dtype).eps)
-    null = null_space(xp.where(xp.isfinite(r / noise), r, 0), xp.where(noise > 0, noise, 1))
+    noise = rank_noise(noise * (l2 == 0), r.dtype)  # a penalised column counts as exact, however it was stored
+    noise, finite = xp.where(noise > 0, noise, 1), xp.where(xp.isfinite(r / noise), r, 0)  # an SVD of NaN may not end
+    null = null_space(finite, noise)
     is_null = (null != 0).any(axis=0)
     if xp is np:
         null, is_null = null[:, is_null], is_null[is_null]
 
+    def unresolved() -> Array:
+        """Any penalty settles an exact dependence. One that is merely lost in rounding needs a decisive penalty."""
+        exact = ((finite @ null) ** 2).sum() <= (EXACT_DEPENDENCE * eps) ** 2 * is_null.sum()
+        strength = xp.where(exact, l2 > 0, xp.fmin(l2 / DECISIVE_PENALTY, 1))
+        return (null_space(xp.concatenate([finite, xp.diag(xp.sqrt(strength))]), noise) != 0).any(axis=1)
+
+    suspects = (null != 0).any(axis=1)
+    dependent = fall_back(suspects.any() & (l2 > 0).any(), unresolved, lambda: suspects)
+
     # At any λ > 0, and so in the limit, metric·z is orthogonal to the null space. Stating that as
     # extra rows leaves the answer alone, and makes the system full rank.
     least = xp.min(metric, where=metric > 0, initial=1) * eps**0.5
-    constraints = xp.linalg.qr(xp.maximum(metric, least)[:, None] * null)[0] * is_null
+    constraints = xp.linalg.qr(xp.maximum(metric, least * dependent)[:, None] * null)[0] * is_null
     penalty = xp.diag(xp.sqrt(l2))
     system = xp.concatenate([r, penalty[l2 > 0] if xp is np else penalty, constraints.T])
     size = xp.linalg.norm(system, axis=0)
@@ -70,11 +81,4 @@ def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd:
     else:
         z = solve_triangle(triangle, rhs)
     error = eps * xp.linalg.norm(solve_triangle(triangle, xp.eye(p, dtype=r.dtype)))
-
-    suspects = (null != 0).any(axis=1) & (l2 == 0)
-    dependent = fall_back(
-        suspects.any() & (l2 > 0).any(),  # a penalty on some of the columns may resolve a dependence
-        lambda: (null_space(xp.where(l2 > 0, 0, r), noise) != 0).any(axis=1) & suspects,
-        lambda: suspects,
-    )
     return Solved(z.T / size, triangle * size, error, (p - is_null.sum()).astype(np.int32), dependent)

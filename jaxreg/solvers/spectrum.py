@@ -7,16 +7,20 @@ import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, in_jax, namespace
 from jaxreg.data.sample import Sample
+from jaxreg.linalg import DECISIVE_PENALTY, EXACT_DEPENDENCE, rank_noise
 from jaxreg.solvers.columns import Columns
+from jaxreg.solvers.conjugate import ridge_by_gradients
 
 # An eigendecomposition of the Gram matrix loses as many digits as its condition number has.
 _MAX_CONDITION = {4: 1e3, 8: 1e5}
+# A sparse X puts up with more, since its SVD makes it dense. Past this size it takes conjugate gradients instead.
+_MAX_SPARSE_ERROR, _MAX_DENSE_ENTRIES = 1e-9, 2**23
 
 
 class Spectrum(NamedTuple):
     """r directions whose images under the weighted columns are orthogonal.
 
-    A direction that the data does not determine is zero, and has the value 1.
+    A direction that is known to be an exact dependence is zero, and has the value 1.
     """
 
     values: Array  # (r,) squared length of each image
@@ -27,23 +31,27 @@ class Spectrum(NamedTuple):
     blur: Array  # rounding leaves z(λ) a relative error of blur / (least + λ)**power
     least: Array
     power: Array
+    floor: Array  # and this much among the unpenalised columns
+    cut: Array  # the largest value that was dropped as rounding, but for exact dependences
     images: Array | None = None  # (r, n), of unit length
 
     def error(self, lams: Array) -> Array:
-        return self.blur / (self.least + lams) ** self.power
+        return self.blur / (self.least + lams) ** self.power + self.floor
 
 
 class RidgeFamily:
     """A sample's ridge solutions for every λ ≥ `least_lam`; at 0, the one of least norm."""
 
     def __init__(self, sample: Sample, least_lam: Array, by_svd: bool = False) -> None:
-        self.sample = sample
+        self.sample, self._iterates = sample, False
         self.columns = Columns(sample) if sample.by_columns else None
         weights = frozen(sample.l2_weights)
         xp = namespace(weights)
         self._penalised = sample.varies & (weights > 0)
         self._stretch = self._penalised / xp.sqrt(xp.where(self._penalised, weights, 1))
         sparse = self.columns is not None and self.columns.sparse
+        # A penalised column counts as exact, however it was stored.
+        self._is_shrunk = False if in_jax(least_lam) and not in_jax(sample.scale) else frozen(least_lam) > 0
         if sample.may_have_free_columns or by_svd:
             if sparse:
                 raise ValueError(
@@ -56,10 +64,19 @@ class RidgeFamily:
         if in_jax(least_lam) and not in_jax(quick):
             least_lam = 0  # decide now, so that the rows are never handed to JAX
         limit = _MAX_CONDITION[quick.values.dtype.itemsize] * np.finfo(quick.values.dtype).eps
-        poor = (quick.blur > limit * (quick.least + frozen(least_lam))) & (not sparse)
-        if sparse:  # no SVD to fall back on, so what was cut off is taken for an exact dependence
-            quick = quick._replace(least=quick.values.min())
+        poor = quick.blur > (_MAX_SPARSE_ERROR if sparse else limit) * (quick.least + frozen(least_lam))
+        if sparse and len(weights) * len(quick.values) > _MAX_DENSE_ENTRIES:
+            self._iterates, poor = bool(poor), False
         self.spectrum = fall_back(poor, self._by_svd, lambda: quick)
+
+    def solve_with_error(self, lams: Array) -> tuple[Array, Array]:
+        """z (L, k, p), and its estimated relative error (L,)."""
+        z, error = self.solve(lams), self.spectrum.error(lams)
+        if not self._iterates:
+            return z, error
+        iterated, residual, passed = ridge_by_gradients(self.sample, lams)
+        xp, better = namespace(iterated), passed & (lams > 0)  # at 0 it would not be the solution of least norm
+        return xp.where(better[:, None, None], iterated, z), xp.where(better, residual, error)
 
     def solve(self, lams: Array) -> Array:
         """z (L, k, p)."""
@@ -78,7 +95,13 @@ class RidgeFamily:
         among_free = 0
         if self.sample.may_have_free_columns and spectrum.directions is not None:
             among_free = ((spectrum.shrinks == 0) & (spectrum.directions != 0).any(axis=1)).sum()
-        return ((lams == 0) & (spectrum.rank < varies.sum())) | (among_free < (varies & ~self._penalised).sum())
+        undecided = (lams <= DECISIVE_PENALTY * spectrum.cut) & (spectrum.rank < varies.sum())
+        return undecided | (among_free < (varies & ~self._penalised).sum())
+
+    def amplification(self) -> Array:
+        """The factor by which `images` magnifies the squared rounding error of a row."""
+        spectrum = self.spectrum
+        return 0 if spectrum.directions is None else (spectrum.directions**2).sum(1) @ (1 / spectrum.values)
 
     def images(self, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
         """For blocks of m rows: their share (m,) and, times √share, the unit images (m, r) and y (m, k)."""
@@ -104,7 +127,7 @@ class RidgeFamily:
         # A constant column gets a typical value, so that it does not pass for ill-conditioning.
         values, vectors = xp.linalg.eigh(matrix + xp.diag(~self._penalised * _typical(matrix)))
         values, kept, bounds = _trim(values)
-        directions = vectors.T * stretch * kept[:, None]
+        directions = vectors.T * stretch
         rank = (kept.sum() - (~self._penalised).sum()).astype(np.int32)
         return Spectrum(values, xp.ones_like(values), self.sample.target @ directions.T, directions, rank, *bounds)
 
@@ -113,11 +136,14 @@ class RidgeFamily:
         xp = namespace(kernel)
         values, vectors = xp.linalg.eigh(kernel)
         values, kept, bounds = _trim(values)
-        images = (vectors - level[:, None] * (level @ vectors)).T * kept[:, None] * (columns.share > 0)
+        images = (vectors - level[:, None] * (level @ vectors)).T * (columns.share > 0)
+        if columns.sparse and _are_dependences(columns, images[~kept]):  # repeated rows are common, and need no SVD
+            values, images = np.where(kept, values, 1), images * kept[:, None]
+            bounds = bounds[0], values.min(), *bounds[2:]
         coordinates = y.T @ images.T * values**0.5
         rank = (kept.sum() - self.sample.settings.fit_intercept - (columns.share == 0).sum()).astype(np.int32)
         if not in_jax(kernel):
-            return Spectrum(values, xp.ones_like(values), coordinates, None, rank, *bounds, images)
+            return Spectrum(values, xp.ones_like(values), coordinates, None, rank, *bounds)._replace(images=images)
         directions = self._from_images(images / values[:, None] ** 0.5)
         return Spectrum(values, xp.ones_like(values), coordinates, directions, rank, *bounds)
 
@@ -136,31 +162,37 @@ class RidgeFamily:
             design, y = frozen((self.columns.take() * root * sample.varies, self.columns.y * root))
         xp = namespace(design, stretch)
         design, eps = xp.nan_to_num(design), np.finfo(design.dtype).eps
+        noise = rank_noise(sample.noise * ~(self._penalised & self._is_shrunk), design.dtype)
 
         def decompose(matrix: Array, to_columns: Array, taken: tuple[Array, Array] | None) -> tuple[Array, ...]:
-            v, singular, ut = xp.linalg.svd(matrix.T, full_matrices=False)
-            directions = v.T * to_columns
+            # With the longest columns first, an SVD keeps the digits of the short ones.
+            order = (-to_columns.astype(design.dtype)).argsort()
+            v, singular, ut = xp.linalg.svd(matrix.T[order], full_matrices=False)
+            directions = v[order.argsort()].T * to_columns
             if taken is not None:  # the unpenalised columns follow, to take back their part of the image
                 directions = directions - (directions @ design.T @ taken[0].T) @ taken[1]
-            kept = singular > xp.maximum(xp.linalg.norm(directions * sample.noise, axis=1), 4 * eps * singular[0])
-            return xp.where(kept, singular, 1), kept, ut * kept[:, None], directions * kept[:, None]
+            kept = singular > xp.maximum(xp.linalg.norm(directions * noise, axis=1), 4 * eps * singular[0])
+            cut = singular * (~kept & (singular > EXACT_DEPENDENCE * eps * xp.linalg.norm(directions, axis=1)))
+            return xp.where(kept, singular, 1), kept, ut * kept[:, None], directions * kept[:, None], cut
 
         stretched = design * stretch
         if sample.may_have_free_columns:
             free = sample.varies & ~self._penalised
             first = decompose(design * free, free, None)
-            singular, _, images, directions = first
+            singular, kept, images, directions, _ = first
+            floor = 2 * eps / xp.where(kept, singular, np.inf).min()
             projected = stretched - images.T @ (images @ stretched)
             second = decompose(projected, stretch, (images, directions / singular[:, None]))
-            singular, kept, images, directions = (xp.concatenate(pair) for pair in zip(first, second, strict=True))
+            singular, kept, images, directions, cut = (xp.concatenate(pair) for pair in zip(first, second, strict=True))
             shrinks = xp.concatenate([0 * first[0], 0 * second[0] + 1])
         else:
-            singular, kept, images, directions = decompose(stretched, stretch, None)
-            shrinks = xp.ones_like(singular)
+            singular, kept, images, directions, cut = decompose(stretched, stretch, None)
+            shrinks, floor = xp.ones_like(singular), 0 * cut[0]
         # Columns in very different units blur the small ones, even where those are cut off.
         values = xp.where(kept & (shrinks > 0), singular**2, np.nan)
         least = xp.nanmin(xp.concatenate([values, xp.where(self._penalised, stretch**2, np.inf)]))
-        bounds = eps * xp.sqrt(xp.nan_to_num(values).max()), least, xp.asarray(0.5, design.dtype)
+        bounds: tuple[Array, ...] = eps * xp.sqrt(xp.nan_to_num(values).max()), least, xp.asarray(0.5, design.dtype)
+        bounds += floor, (cut * shrinks).max() ** 2
         return Spectrum(
             singular**2, shrinks, y.T @ images.T * singular, directions, kept.sum().astype(np.int32), *bounds
         )
@@ -181,14 +213,23 @@ def dual_system(columns: Columns, weights: Array) -> tuple[Array, Array, Array]:
     return kernel, frozen(columns.y) * root[:, None], level
 
 
+def _are_dependences(columns: Columns, images: Array) -> bool:
+    """Whether these combinations (m, n) of host rows are zero in every column. One random mixture stands for all."""
+    mixture = np.random.default_rng(0).standard_normal(len(images)) @ images * columns.share**0.5
+    return not len(images) or abs(columns.correlate(mixture[None]) * columns.sample.varies).max() < 1e-10
+
+
 def _typical(matrix: Array) -> Array:
     largest = matrix.diagonal().max()
     return largest + (largest == 0)
 
 
-def _trim(values: Array) -> tuple[Array, Array, tuple[Array, Array, Array]]:
-    """Ascending eigenvalues without those lost in rounding, which those are not, and the bounds on the error."""
+def _trim(values: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+    """Ascending eigenvalues made positive, which of them stand clear of rounding, and the bounds on the error.
+
+    The others stay in: next to a large eigenvalue, a direction that matters can look like rounding.
+    """
     xp = namespace(values)
     blur = np.finfo(values.dtype).eps * values[-1]
     kept = values > 64 * blur
-    return xp.where(kept, values, 1), kept, (blur, xp.maximum(values[0], 0), xp.ones_like(blur))
+    return xp.maximum(values, blur), kept, (blur, values[0] * kept[0], xp.ones_like(blur), 0 * blur, 0 * blur)

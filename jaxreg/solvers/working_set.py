@@ -105,6 +105,13 @@ def follow_by_working_set(
         chosen.include(np.r_[needed, _largest(reach, _NEARLY * last, room)])
 
         found = solve(ahead, z)
+        if method == "auto" and not found.passed.all():  # more columns would not help
+            good = int(found.passed.argmin())
+            if not good:
+                trail.z[done:, chosen.members], trail.gap[done:] = found.z[0], found.gap[0]
+                trail.n_iter[done] = found.n_iter[0]
+                break
+            found, ahead = Trail(*take(found, slice(good))), slice(done, done + good)
         slopes = columns.correlate(-chosen.weighted_fits(found.z))
         slopes += objective.target
         pulls = pull(slopes)
