@@ -70,7 +70,7 @@ def _frame_to_array(frame: Any, name: str) -> Array:
         place = name if is_series else f"{name} column {label!r}"
         if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
             raise ValueError(
-                f"{place} must hold real numbers, not {dtype.base_type().__name__}: "
+                f"{place} must hold real numbers, not {type(dtype).__name__}: "
                 "encode text and categories as indicators, and dates as a count of days"
             )
         columns.append(as_numbers((frame if is_series else frame.get_column(label)).to_numpy(), place))

@@ -68,11 +68,12 @@ def test_descent_alone_does_not_certify_what_its_gram_matrix_cannot_show(solve):
     assert jax.jit(solve)(*year_and_its_square()).status == Status.NOT_CONVERGED
 
 
-def test_unpenalised_indicators_that_add_up_to_one_are_rank_deficient_under_l1():
+@pytest.mark.parametrize("method", ["auto", "cd"])
+def test_unpenalised_indicators_that_add_up_to_one_are_rank_deficient_under_l1(method):
     X, y = gaussian(90, 6)
     X[:, :3], factor = np.eye(3)[np.arange(90) % 3], [0, 0, 0, 1, 1, 1]
     with pytest.warns(jaxreg.RankWarning, match="one of many solutions"):
-        fit = jaxreg.lasso(X, y, 0.1, penalty_factor=factor)
+        fit = jaxreg.lasso(X, y, 0.1, penalty_factor=factor, method=method)
     assert Oracle(X, y, np.ones(90), 0.1, 1.0, penalty_factor=factor).excess(fit.coef) < 1e-14
 
 

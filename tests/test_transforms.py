@@ -172,3 +172,22 @@ def test_lowers_for_accelerators_without_callbacks_at_the_highest_precision(name
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv)", text)
     assert "xf64" not in text
+
+
+def test_an_eager_summary_and_an_eager_fit_can_start_a_scan():
+    X, y = (jnp.asarray(each) for each in gaussian(90, 4))
+    batches = X[30:].reshape(2, 30, 4), y[30:].reshape(2, 30)
+
+    def step(carry, batch):
+        summary = jaxreg.summarize([batch], start=carry[0])
+        return (summary, jaxreg.lasso(summary, lam=0.1, init=carry[1])), None
+
+    start = jaxreg.summarize([(X[:30], y[:30])])
+    (_, fit), _ = jax.lax.scan(step, (start, jaxreg.lasso(start, lam=0.1)), batches)
+    assert_allclose(fit.coef, jaxreg.lasso(X, y, 0.1).coef, atol=1e-4)
+
+
+def test_a_bootstrap_sets_aside_no_copy_of_x_for_each_lane():
+    shapes = (jax.ShapeDtypeStruct(shape, np.float32) for shape in [(200_000, 50), (200_000,), (20, 200_000)])
+    bootstrap = jax.vmap(lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).coef, (None, None, 0))
+    assert jax.jit(bootstrap).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 10 * 200_000 * 50 * 4

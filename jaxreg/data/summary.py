@@ -29,8 +29,8 @@ class Summary:
     resolution: float = field(metadata={"static": True})  # eps of the dtype that X was rounded to
     log_weights: Array | None = None  # Σ log w over the rows that count, for the likelihood; None in old pickles
     target_names: Names = field(default=None, metadata={"static": True})
-    # Whether any rows were reduced in float32. The arrays may then be wider than their digits warrant.
-    in_float32: bool = field(default=False, metadata={"static": True})
+    # Whether the arrays are float64, though some rows were reduced in float32.
+    widened: bool = field(default=False, metadata={"static": True})
 
     @property
     def n_rows(self) -> Array:
@@ -71,7 +71,9 @@ class Summary:
             log_weights=None if any(each is None for each in logs) else sum(logs),
             feature_names=_best_names(names),
             target_names=_best_names(targets),
-            in_float32=any(each.in_float32 for each in everything),
+            widened=any(
+                each.widened or each.moments.xy.dtype.itemsize < moments.xy.dtype.itemsize for each in everything
+            ),
             resolution=max(each.resolution for each in everything),
         )
 
@@ -97,7 +99,7 @@ class Summary:
 
     def as_reduced(self) -> "Summary":
         """In the precision that the rows were reduced in, so that a fit claims no digits that are not there."""
-        if not self.in_float32 or self.moments.xy.dtype == np.float32:
+        if not self.widened or self.moments.xy.dtype == np.float32:
             return self
         origin = self.moments.origin.astype(np.float32)
         moments = replace(self.moments, origin=origin, offset=self.moments.offset + (self.moments.origin - origin))
@@ -138,9 +140,9 @@ def summarize(
 ) -> Summary:
     """Read batches of `(X, y)` or `(X, y, weights)` once, in memory that does not grow with the rows.
 
-    Data frames, as X or as y, are matched by name to the first batch.
-    A bad batch raises a `ValueError` that gives
-    its position, and whose `summary` attribute holds the batches before it: pass that as `start` to go on.
+    Data frames, as X or as y, are matched by name to the first batch. A bad batch raises a `ValueError`
+    that gives its position, and whose `summary` attribute holds the batches before it: pass that as
+    `start` to go on.
     """
     total = start
     names = tuple(feature_names) if feature_names is not None else None
@@ -170,7 +172,7 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
     require_square_fits(shape[0])
     moments = moments_of(table.rows)
     check_moments(moments, table.rows, table.names)
-    factor, in_float32 = factor_of(table.rows, moments), bool(moments.xy.dtype == np.float32)
+    factor, widened = factor_of(table.rows, moments), not is_traced(moments) and moments.xy.dtype == np.float32
     moments = _shifted_back(moments, table)
     if is_traced(moments):
         moments = replace(moments, yy=namespace(moments.yy).where(table.valid, moments.yy, np.nan))
@@ -178,7 +180,7 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
         moments, factor = jax.tree.map(lambda a: np.asarray(a, float), (moments, factor))
     logs = _log_weights(table.rows.weights, moments.weight)
     described = table.names, table.single_target, table.resolution
-    summary = Summary(moments, factor, *described, logs, table.target_names, in_float32)
+    summary = Summary(moments, factor, *described, logs, table.target_names, widened)
     return total.merge(summary) if total else summary
 
 

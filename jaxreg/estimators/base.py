@@ -38,7 +38,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Data frames are matched by name."""
         check_is_fitted(self)
-        return float(score(self.result_, self._predict, self._read_like_fitted(X), y, sample_weight, self._names))
+        if (X := self._read_like_fitted(X)).shape[0] < 2:
+            return super().score(X, y, sample_weight)  # NaN, with scikit-learn's warning
+        return float(score(self.result_, self._predict, X, y, sample_weight, self._names))
 
     def _predict(self, X: Any) -> Array:
         return dataclasses.replace(self.result_, coef=self.coef_, intercept=self.intercept_).predict(X)

@@ -116,8 +116,7 @@ def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
                 f"folds={folds}, but each of the {len(summaries)} summaries is a fold: label them to group them"
             )
         splits = read_folds("loo" if isinstance(folds, numbers.Integral) else folds, len(summaries), seed)
-        in_float32 = any(each.in_float32 for each in summaries)
-        summaries = [replace(each, in_float32=in_float32).as_reduced() for each in summaries]
+        summaries = [replace(each, widened=problem.dtype == np.float32).as_reduced() for each in summaries]
         return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
     assert problem.sample.rows is not None
     return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)

@@ -5,7 +5,8 @@ reaches zero. At a minimum, the worst violator joins. Nothing is squared, so thi
 least squares by QR, and conditioning does not slow it. But each step costs a factorisation.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -84,12 +85,23 @@ class _State(NamedTuple):
     result: Points
 
 
-def complete(problem: LeastSquares, points: Points, lams: Array, budget: Array) -> Points:
+def complete(problem: LeastSquares, points: Points, lams: Array, budget: Array, is_lasso: bool) -> Points:
     """Solve each of the points (k, L) that has not converged, in up to `budget` (k, L) steps. `lams` descend."""
-    return (_complete_in_jax if in_jax(problem, points, lams) else _complete)(problem, points, lams, budget)
+    m, p = problem.y.shape[1], points.z.shape[-1]
+    if not in_jax(problem, points, lams):
+        return _complete(min(p, max(4 * m, _HOST_SUPPORT)), problem, points, lams, budget)
+    # A traced step costs the same however few columns are in use, and a lasso never needs more than it has rows.
+    capacity = min(p, m + 1 if is_lasso else max(m + 1, _TRACED_SUPPORT))
+    return _complete_in_jax(capacity, problem, points, lams, budget)
 
 
-def _complete(problem: LeastSquares, points: Points, lams: Array, budget: Array) -> Points:
+@functools.partial(jax.jit, static_argnums=0)
+def _complete_in_jax(capacity: int, *arguments: Any) -> Points:
+    # One problem at a time: see `fall_back` on batched factorisations.
+    return jax.custom_batching.sequential_vmap(functools.partial(_complete, capacity))(*arguments)
+
+
+def _complete(capacity: int, problem: LeastSquares, points: Points, lams: Array, budget: Array) -> Points:
     xp, (k, length) = namespace(points.z), budget.shape
 
     def visit(previous: tuple[Array, Array], at: tuple[Points, Array, Array]) -> tuple[tuple[Array, Array], Points]:
@@ -100,11 +112,11 @@ def _complete(problem: LeastSquares, points: Points, lams: Array, budget: Array)
             target, step = xp.divmod(index, length)
             y, rss, variance = problem.y[target], problem.rss[target], problem.variance[target]
             l1, l2 = lams[step] * problem.l1, lams[step] * problem.l2
-            # Where descent has failed once, the solution before is a better start than its own.
-            start = xp.where(last_needed & (step > 0), last_z, xp.where(xp.isfinite(point.z), point.z, 0))
-            return _solve(
-                problem._replace(y=y, rss=rss, variance=variance, l1=l1, l2=l2), point._replace(z=start), allowed
-            )
+            # Where descent got nowhere near, the solution before is a better start than its own.
+            astray = ~(point.gap <= negligible_gap(point.z.dtype) + problem.tol)
+            start = xp.where(astray & last_needed & (step > 0), last_z, xp.where(xp.isfinite(point.z), point.z, 0))
+            here = problem._replace(y=y, rss=rss, variance=variance, l1=l1, l2=l2)
+            return _solve(capacity, here, point._replace(z=start), allowed)
 
         found = fall_back(needed, solved, lambda: point)
         return (found.z, needed), found
@@ -114,16 +126,12 @@ def _complete(problem: LeastSquares, points: Points, lams: Array, budget: Array)
     return jax.tree.map(lambda new, old: new.reshape(old.shape), found, points)
 
 
-# One problem at a time: see `fall_back` on batched factorisations.
-_complete_in_jax = jax.jit(jax.custom_batching.sequential_vmap(_complete))
-
-
-def _solve(problem: LeastSquares, start: Points, budget: Array) -> Points:
+def _solve(capacity: int, problem: LeastSquares, start: Points, budget: Array) -> Points:
     xp, p = namespace(start.z), len(start.z)
     limit, nobody = start.n_iter + xp.minimum(budget, 8 * p + 50), xp.zeros(p, bool)
     first = _State(start.z, xp.sign(start.z), nobody, nobody, np.False_, np.False_, start)
-    end = while_loop(lambda state: ~state.done & (state.result.n_iter < limit), lambda s: _step(problem, s), first)
-    return end.result
+    step = functools.partial(_step, capacity, problem)
+    return while_loop(lambda state: ~state.done & (state.result.n_iter < limit), step, first).result
 
 
 class _Direction(NamedTuple):
@@ -140,9 +148,8 @@ class _Direction(NamedTuple):
     overfull: Array  # some of the support had to be held fixed
 
 
-def _direction(problem: LeastSquares, z: Array, sign: Array) -> _Direction:
-    xp, eps, m, p = namespace(z), float(np.finfo(z.dtype).eps), len(problem.y), len(z)
-    capacity = min(p, max(4 * m, _HOST_SUPPORT) if xp is np else max(m + 1, _TRACED_SUPPORT))
+def _direction(capacity: int, problem: LeastSquares, z: Array, sign: Array) -> _Direction:
+    xp, eps, p = namespace(z), float(np.finfo(z.dtype).eps), len(z)
     index, used = positions(sign != 0, capacity)
     identity = xp.eye(len(used), dtype=z.dtype)
 
@@ -192,8 +199,14 @@ def _direction(problem: LeastSquares, z: Array, sign: Array) -> _Direction:
     )
 
 
-def _step(problem: LeastSquares, state: _State) -> _State:
-    z, sign, l1, l2, found = state.z, state.sign, problem.l1, problem.l2, _direction(problem, state.z, state.sign)
+def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
+    z, sign, l1, l2, found = (
+        state.z,
+        state.sign,
+        problem.l1,
+        problem.l2,
+        _direction(capacity, problem, state.z, state.sign),
+    )
     xp, eps, place = namespace(z), float(np.finfo(z.dtype).eps), np.arange(len(z))
 
     # Walk until a coefficient reaches zero. In a tie any may, on either side, and one that has just joined is first.

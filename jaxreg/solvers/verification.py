@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxreg.arrays import Array, fall_back, frozen, fused, in_jax, namespace
 from jaxreg.data.sample import Sample
+from jaxreg.labels import is_sparse
 from jaxreg.linalg import add_diagonal, rank_noise, solve_positive
 from jaxreg.solvers import active_set
 from jaxreg.solvers.active_set import DenseDesign, HostDesign, LeastSquares, Points
@@ -11,32 +12,40 @@ from jaxreg.solvers.certificate import negligible_gap
 from jaxreg.solvers.columns import Columns, positions
 from jaxreg.solvers.continuation import Trail
 from jaxreg.solvers.loops import reductions
+from jaxreg.solvers.orthogonal import null_space
 from jaxreg.status import Status
 
 _TRACED_BLOCK = 64  # weakly penalised columns of wide traced data that are checked without QR
+_MOST_DENSE = 2**22  # entries of a wide sparse X that QR may make dense
 _MOST_ERROR = 3e-3  # of a solve with their Gram matrix
 
 
-def is_in_doubt(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> Array:
-    """(L, k): where rounding in the Gram matrix voids a certificate for z (L, k, p), at descending `lams`.
+def rounding_verdict(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> Array:
+    """(L, k): the `Status` that rounding in the Gram matrix leaves to a certified z (L, k, p), at descending `lams`.
 
-    Either the coefficients are so large that they magnify its error, or a direction that it cannot
-    resolve is penalised so little that the true solution may lie far along it.
+    The certificate is void if the coefficients are so large that they magnify that error, or if a direction
+    that the matrix cannot resolve is penalised so little that the true solution may lie far along it.
     """
     if not in_jax(z, lams, l1_ratio, sample.l1_weights) and _is_far_from_doubt(sample, z, lams[-1] * l1_ratio):
-        return np.zeros(z.shape[:2], bool)
+        return np.zeros(z.shape[:2], np.int32)
     arrays = z, sample.target, sample.moments.yy, sample.varies, lams, l1_ratio, sample.l1_weights, sample.l2_weights
     large, floor, has_weak, weak, l2 = _rounding(*frozen(arrays))
+    xp, eps, void = namespace(floor), np.finfo(floor.dtype).eps, np.int32(Status.NOT_CONVERGED)
 
     def by_conditioning() -> Array:
-        xp, eps = namespace(floor), np.finfo(floor.dtype).eps
-        amplification = _amplification(sample, weak, l2)
         noise = xp.where(weak, rank_noise(sample.noise, floor.dtype), 0).max()
-        resolved = (amplification * eps < _MOST_ERROR) & (amplification * noise**2 < 0.01)
-        hidden = floor**2 * amplification > negligible_gap(floor.dtype) * frozen(sample.moments.yy)
-        return large | (has_weak & (hidden | ~resolved))
 
-    return fall_back(has_weak.any(), by_conditioning, lambda: large)
+        def is_resolved(amplification: Array) -> Array:
+            return (amplification * eps < _MOST_ERROR) & (amplification * noise**2 < 0.01)
+
+        amplification, dependent = _amplification(sample, weak, l2), np.False_
+        if xp is np and not is_resolved(amplification):
+            amplification, dependent = _without_dependences(sample, weak, l2)
+        hidden = floor**2 * amplification > negligible_gap(floor.dtype) * frozen(sample.moments.yy)
+        in_doubt = large | (has_weak & (hidden | ~is_resolved(amplification)))
+        return xp.where(in_doubt, void, (has_weak & dependent) * np.int32(Status.RANK_DEFICIENT))
+
+    return fall_back(has_weak.any(), by_conditioning, lambda: large * void)
 
 
 def _is_far_from_doubt(sample: Sample, z: Array, least_lam: Array) -> bool:
@@ -82,6 +91,20 @@ def _amplification(sample: Sample, weak: Array, l2: Array) -> Array:
     return xp.where(weak.sum() > capacity, np.inf, solve_positive(matrix, matrix[:, :0])[2])
 
 
+def _without_dependences(sample: Sample, weak: Array, l2: Array) -> tuple[Array, Array]:
+    """The same on the host, leaving out exact dependences; and whether there are any.
+
+    Unpenalised indicators often add up to the intercept. Proving that once spares QR at every λ.
+    """
+    index = np.flatnonzero(weak)
+    if sample.by_columns and sample.rows and len(index) > min(len(sample.rows.y), _MOST_DENSE // len(sample.rows.y)):
+        return np.inf, np.False_
+    columns = np.concatenate([_design(sample, True)[0].take(index), np.diag(l2[index] ** 0.5)])
+    lost = np.count_nonzero(null_space(columns, sample.noise[index]).any(axis=0))
+    singular = np.linalg.svd(columns, compute_uv=False)[: len(index) - lost]
+    return np.linalg.norm(singular**-2.0), np.bool_(lost)
+
+
 def verified(
     sample: Sample, trail: Trail, lams: Array, l1_ratio: Array, positive: bool, tol: Array, budget: Array | None
 ) -> Points:
@@ -89,15 +112,16 @@ def verified(
 
     Those that did not pass, or are in doubt, get up to `budget` (L, k) steps by QR.
     """
-    failed = ~trail.passed | is_in_doubt(sample, trail.z, lams, l1_ratio)
-    xp = namespace(failed)
-    if xp is not np and sample.by_columns and budget is not None:
-        if Columns(sample).sparse:
-            budget = None
-        else:  # a lasso with more columns in use than rows has no derivative, and never needs that many
+    status = rounding_verdict(sample, trail.z, lams, l1_ratio)
+    xp, rows, failed = namespace(status), sample.rows, ~trail.passed | (status == Status.NOT_CONVERGED.value)
+    if budget is not None and sample.by_columns and rows:
+        if is_sparse(rows.X):
+            fits = xp is np and (not failed.any() or len(rows.y) * (trail.z != 0).sum(-1).max() <= _MOST_DENSE)
+            budget = budget if fits else None
+        elif xp is not np:  # a lasso with more columns in use than rows has no derivative, and never needs that many
             rank = frozen(sample.moments.count) - sample.settings.fit_intercept
             failed |= (frozen(l1_ratio) == 1) & ((trail.z != 0).sum(-1) > rank) & (budget > 0)
-    status = (failed * Status.NOT_CONVERGED.value).astype(np.int32)
+    status = xp.where(failed, np.int32(Status.NOT_CONVERGED), status)
     points = Points(trail.z, trail.gap, status, trail.n_iter, xp.ones(failed.shape, bool))
     if budget is None or (xp is np and not np.count_nonzero(failed)):
         return points
@@ -113,8 +137,8 @@ def verified(
             sample.noise,
             tol,
         )
-        found = active_set.complete(*frozen((problem, _by_target(points), lams, budget.T)))
-        return _by_target(found)
+        arrays = frozen((problem, _by_target(points), lams, budget.T))
+        return _by_target(active_set.complete(*arrays, is_lasso=not in_jax(l1_ratio) and l1_ratio == 1))
 
     return fall_back((failed & (budget > 0)).any() & sample.valid, by_qr, lambda: points)
 
