@@ -77,6 +77,16 @@ def test_unpenalised_indicators_that_add_up_to_one_are_rank_deficient_under_l1(m
     assert Oracle(X, y, np.ones(90), 0.1, 1.0, penalty_factor=factor).excess(fit.coef) < 1e-14
 
 
+def test_a_traced_path_with_unpenalised_indicators_needs_no_newton_steps():
+    X, y = gaussian(90, 6)
+    X[:, :3], factor = np.eye(3)[np.arange(90) % 3], np.array([0, 0, 0, 1, 1, 1])
+    solve = jax.jit(lambda X, method: jaxreg.path(X, y, 5, penalty_factor=factor, method=method), static_argnums=1)
+    path = solve(X, "auto")
+    assert (path.status == Status.RANK_DEFICIENT).all()
+    assert (path.n_iter == solve(X, "cd").n_iter).all()
+    assert Oracle(X, y, np.ones(90), path.lams[3], 1.0, penalty_factor=factor).excess(path.coef[3]) < 1e-5
+
+
 @pytest.mark.parametrize("shape", [(30, 700), (30, 100)])
 def test_wide_lasso_with_unpenalised_near_copies(shape):
     X, y = gaussian(*shape)

@@ -23,7 +23,7 @@ from jaxreg.solvers.landscape import Frame, Landscape, Loss
 from jaxreg.solvers.optimizers import Recipe, choose
 from jaxreg.solvers.sensitivity import at_minimum, call_frozen, without_derivative
 from jaxreg.solvers.terrain import lay_out
-from jaxreg.solvers.verification import rounding_verdict
+from jaxreg.solvers.verification import is_in_doubt
 from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
 
 DEFAULT_MAX_ITER = 10_000
@@ -104,8 +104,8 @@ def train(
     solved = xp.where(curvature.flat, Status.RANK_DEFICIENT.value, Status.CONVERGED.value)
     passed = outcome.verdict.passed
     if land.l1 is not None:
-        verdict = rounding_verdict(sample, outcome.point.coef[None], xp.asarray(lam)[None], l1_ratio)
-        passed = passed & ~((verdict == Status.NOT_CONVERGED.value).any() & (lam * l1_ratio > 0))
+        in_doubt = is_in_doubt(sample, outcome.point.coef[None], xp.asarray(lam)[None], l1_ratio)
+        passed = passed & ~(in_doubt.any() & (lam * l1_ratio > 0))
     status = xp.where(passed, solved, Status.NOT_CONVERGED.value)
     status = xp.where(outcome.diverged, Status.DIVERGED.value, status)
     if curvature.family:
