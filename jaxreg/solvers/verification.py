@@ -98,9 +98,10 @@ def _judge(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> tuple[Arra
 def _is_far_from_doubt(sample: Sample, z: Array, least_lam: Array) -> bool:
     """`_rounding` for the worst of everything at once, which settles nearly all float64 fits in a few operations."""
     eps, negligible, variance = float(np.finfo(z.dtype).eps), negligible_gap(z.dtype), sample.moments.yy.tolist()
-    size = float(abs(z).sum(-1).max()) + max(variance) ** 0.5
+    squares = float(np.vecdot(z, z).max())
+    size = (squares * z.shape[-1]) ** 0.5 + max(variance) ** 0.5  # at least Σ|z| + sd(y), with no copy of z
     least_l1 = least_lam * sample.l1_weights.min(where=sample.varies, initial=np.inf)
-    return 8 * eps * size * size <= negligible * min(variance) and 4 * eps * size < least_l1 * negligible**0.5
+    return 8 * eps * squares <= negligible * min(variance) and 4 * eps * size < least_l1 * negligible**0.5
 
 
 @fused
