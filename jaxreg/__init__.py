@@ -3,11 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxreg.stored import register_released_modules
+
 if TYPE_CHECKING:
     from jaxreg import losses as losses
     from jaxreg import plots as plots
     from jaxreg import prox as prox
     from jaxreg.cli.model import load as load
+    from jaxreg.comparison.solvers import compare as compare
+    from jaxreg.comparison.table import Comparison as Comparison
     from jaxreg.data.features import polynomial_features as polynomial_features
     from jaxreg.data.summary import Summary as Summary
     from jaxreg.data.summary import summarize as summarize
@@ -22,19 +26,17 @@ if TYPE_CHECKING:
     from jaxreg.estimators.tuned import RidgeCV as RidgeCV
     from jaxreg.fitting.closed_form import ols as ols
     from jaxreg.fitting.closed_form import ridge as ridge
-    from jaxreg.fitting.comparison import compare as compare
-    from jaxreg.fitting.comparison_table import Comparison as Comparison
-    from jaxreg.fitting.inference import inference as inference
     from jaxreg.fitting.l1 import elastic_net as elastic_net
     from jaxreg.fitting.l1 import lasso as lasso
     from jaxreg.fitting.paths import path as path
-    from jaxreg.fitting.regression_table import Inference as Inference
     from jaxreg.fitting.training import train as train
     from jaxreg.fitting.validation import cross_validate as cross_validate
     from jaxreg.results import CrossValidation as CrossValidation
     from jaxreg.results import Fit as Fit
     from jaxreg.results import Params as Params
     from jaxreg.results import Path as Path
+    from jaxreg.statistics.inference import inference as inference
+    from jaxreg.statistics.regression_table import Inference as Inference
     from jaxreg.status import ConvergenceWarning as ConvergenceWarning
     from jaxreg.status import DivergenceError as DivergenceError
     from jaxreg.status import GridWarning as GridWarning
@@ -52,12 +54,12 @@ _EXPORTS = {
     "estimators.polynomial": ("PolynomialRegression",),
     "estimators.tuned": ("ElasticNetCV", "LassoCV", "RidgeCV"),
     "fitting.closed_form": ("ols", "ridge"),
-    "fitting.inference": ("inference",),
-    "fitting.comparison": ("compare",),
-    "fitting.comparison_table": ("Comparison",),
+    "statistics.inference": ("inference",),
+    "comparison.solvers": ("compare",),
+    "comparison.table": ("Comparison",),
     "fitting.l1": ("elastic_net", "lasso"),
     "fitting.paths": ("path",),
-    "fitting.regression_table": ("Inference",),
+    "statistics.regression_table": ("Inference",),
     "fitting.training": ("train",),
     "fitting.validation": ("cross_validate",),
     "results": ("CrossValidation", "Fit", "Params", "Path"),
@@ -73,6 +75,9 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 __all__ = sorted([*_SUBMODULES, *_HOMES])
+__version__ = "0.2.0"
+
+register_released_modules()
 
 
 def __getattr__(name: str) -> Any:

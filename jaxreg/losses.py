@@ -10,13 +10,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, floating_type, in_jax, is_traced, namespace, precise, select
-from jaxreg.frames import as_matrix, as_numbers, as_targets
-from jaxreg.labels import Names, column_names, in_column_order, require_aligned
-from jaxreg.options import read_option, split_infinite
+from jaxreg.checks.frames import as_matrix, as_numbers, as_targets
+from jaxreg.checks.labels import Names, column_names, in_column_order, require_aligned
+from jaxreg.checks.options import read_option, split_infinite
+from jaxreg.checks.weights import clear_masked_rows
+from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, namespace, select
+from jaxreg.core.execution import precise
 from jaxreg.prediction import predict
 from jaxreg.results import Fit, Params
-from jaxreg.weights import clear_masked_rows
 
 
 def mse(params: Params, X: Any, y: Any, *, fit_intercept: bool = True, sample_weight: Any = None) -> Array:

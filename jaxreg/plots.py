@@ -31,7 +31,7 @@ def plot_path(
     `scale` (p,) takes the columns' standard deviations, to compare coefficients in different units.
     `lam` marks one λ.
     """
-    from jaxreg.labels import chosen, in_column_order  # loads JAX, which the command line puts off
+    from jaxreg.checks.labels import chosen, in_column_order
 
     order = np.argsort(path.lams)
     lams, coef = np.asarray(path.lams)[order], np.asarray(path.coef)[order]

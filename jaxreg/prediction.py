@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, across_lanes, floating_type, frozen, is_traced, namespace
-from jaxreg.labels import is_sparse
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, floating_type, is_traced, namespace, stop_gradient
+from jaxreg.core.control import across_lanes
+from jaxreg.stored import stored
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Centre:
     """A point near the training rows, and the model's prediction there.
@@ -54,7 +57,7 @@ def predict(model: Any, X: Array) -> Array:
         if xp is np or is_sparse(X):  # float64 can hold the exact intercept
             origin = np.zeros(X.shape[1])
         elif isinstance(X, jax.Array):  # one origin for all the fits, so that X is not copied for each
-            origin = _least_in_size(frozen(centre.x).reshape(-1, X.shape[1]))
+            origin = _least_in_size(stop_gradient(centre.x).reshape(-1, X.shape[1]))
             origin = across_lanes(_least_in_size, origin, X)
             X = X.astype(dtype) - jnp.asarray(origin, dtype)
         else:
@@ -79,12 +82,12 @@ def predict_at(model: Any, point: Array) -> Array:
 def _about_centre(
     coef: Array, intercept: Array, x: Array, prediction: Array, point: Array, eps: float, is_source: bool
 ) -> Array:
-    x = frozen(x).reshape(*x.shape[:-1], *(1,) * (coef.ndim - x.ndim), -1)
+    x = stop_gradient(x).reshape(*x.shape[:-1], *(1,) * (coef.ndim - x.ndim), -1)
     plain = (coef * x).sum(-1) + intercept
     agrees = abs(prediction - plain) <= 8 * eps * (abs(coef * x).sum(-1) + abs(intercept))
     level = namespace(agrees).where(agrees, prediction, plain)
     if not is_source:  # the caller may have changed the parameters, so the derivative must be theirs
-        level = frozen(level) + (plain - frozen(plain))
+        level = stop_gradient(level) + (plain - stop_gradient(plain))
     return level + (coef * (point - x)).sum(-1)
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.arrays import Array, precise
+from jaxreg.core.arrays import Array
+from jaxreg.core.execution import precise
 from jaxreg.results import Params
 
 if TYPE_CHECKING:  # the L1 solvers import this file, and need no optax

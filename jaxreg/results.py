@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, fused, in_jax, is_traced, namespace, precise, take
-from jaxreg.console import encodable
-from jaxreg.frames import as_matrix, as_targets, require_finite
-from jaxreg.labels import Names, is_sparse, require_aligned, wrapped
+from jaxreg.checks.frames import as_matrix, as_targets, require_finite
+from jaxreg.checks.labels import Names, is_sparse, require_aligned, wrapped
+from jaxreg.checks.weights import clear_masked_rows, read_weights
+from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, take
+from jaxreg.core.console import encodable
+from jaxreg.core.execution import fused, precise
 from jaxreg.prediction import Centre, predict
 from jaxreg.status import Status
-from jaxreg.weights import clear_masked_rows, read_weights
 
 
 class Params(NamedTuple):

@@ -12,7 +12,7 @@ from jaxreg.cli import files
 from jaxreg.cli.flags import build_parser
 from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, Reading
 from jaxreg.cli.page import printable
-from jaxreg.console import encodable
+from jaxreg.core.console import encodable
 
 if TYPE_CHECKING:
     from jaxreg.cli.jobs import Outcome

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, namespace
+from jaxreg.core.arrays import Array, namespace
+from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
 from jaxreg.data.moments import Moments, spread_of
 from jaxreg.data.rows import Rows
-from jaxreg.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
+from jaxreg.stored import stored
 
 # Taking the explained part from yᵀy loses as many digits as this ratio has.
 _NEAR_EXACT = 1e-3
@@ -17,6 +18,7 @@ _LEAF_ROWS = 256
 _BRANCHES = 64
 
 
+@stored
 class Factor(NamedTuple):
     """With X and y centred, mean_w[(y − Xβ)²] = ‖qty − r·β‖² + rss for every β."""
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, floating_type, is_traced
-from jaxreg.frames import as_matrix, require_finite
-from jaxreg.labels import column_names, describe_columns, is_sparse
-from jaxreg.options import require_count
+from jaxreg.checks.frames import as_matrix, require_finite
+from jaxreg.checks.labels import column_names, describe_columns, is_sparse
+from jaxreg.checks.options import require_count
+from jaxreg.core.arrays import Array, floating_type, is_traced
 
 MAX_DEGREE = 1_000  # 2 to a higher power hardly fits in float64
 MAX_COLUMNS = 1_000_000

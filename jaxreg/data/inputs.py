@@ -7,13 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, floating_type, frozen, in_jax, is_traced
+from jaxreg.checks.frames import as_matrix, as_targets, require_finite
+from jaxreg.checks.labels import (
+    Names,
+    column_names,
+    describe_columns,
+    is_sparse,
+    require_aligned,
+    target_names,
+    wrapped,
+)
+from jaxreg.checks.weights import clear_masked_rows, read_weights
+from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, stop_gradient
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.rows import Rows
-from jaxreg.frames import as_matrix, as_targets, require_finite
-from jaxreg.labels import Names, column_names, describe_columns, is_sparse, require_aligned, target_names, wrapped
 from jaxreg.prediction import offset_of
-from jaxreg.weights import clear_masked_rows, read_weights
 
 MAX_SQUARE = 25_000  # the side of the largest square matrix built: 5 GB in float64
 _FLOAT64_EPS = float(np.finfo(float).eps)
@@ -97,7 +105,7 @@ def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array |
         return (matrix - shift).astype(dtype), shift
     if may_shift and dtype == np.float32 and matrix.dtype in (np.int32, np.uint32):
         low = jnp.fmod(matrix, 256)  # the rest has 24 bits, which float32 holds
-        shift = frozen(offset_of(high := (matrix - low).astype(dtype)))
+        shift = stop_gradient(offset_of(high := (matrix - low).astype(dtype)))
         return high - shift + low.astype(dtype), shift if is_traced(shift) else np.asarray(shift)
     return matrix.astype(dtype), None
 

@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, fall_back, frozen, namespace
+from jaxreg.core.arrays import Array, namespace, stop_gradient
+from jaxreg.core.control import fall_back
 from jaxreg.data.rows import Rows, is_off_centre, mean_of
 from jaxreg.data.sums import centring_is_free, sums_about
+from jaxreg.stored import stored
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Moments:
@@ -83,7 +86,7 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
             return _measure_about(rows, moments.origin + moments.offset, diagonal)
         return moments
     # Unless it goes in pieces, XLA stores the centred X in full, which costs more than the products.
-    X, y, weights = frozen((rows.X, rows.y, rows.weights))
+    X, y, weights = stop_gradient((rows.X, rows.y, rows.weights))
     x_origin, y_origin = mean_of(X, weights), mean_of(y, weights)
     rows, zero = replace(rows, y=rows.y - y_origin), jnp.zeros(len(x_origin) + len(y_origin), x_origin.dtype)
     moments = fall_back(

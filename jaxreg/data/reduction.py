@@ -11,7 +11,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, PartitionSpec
 
-from jaxreg.arrays import Array, eagerly, frozen, is_traced
+from jaxreg.core.arrays import Array, is_traced, stop_gradient
+from jaxreg.core.execution import eagerly
 from jaxreg.data.factor import Factor, by_cholesky, by_householder, pool_factors
 from jaxreg.data.moments import Moments, measure, pool
 from jaxreg.data.rows import Rows
@@ -28,7 +29,9 @@ def factor_of(rows: Rows, moments: Moments, householder: bool = False) -> Factor
     """By Cholesky where that is known to be as accurate as QR, unless `householder` insists on QR."""
     if not householder and not is_traced(moments) and (factor := by_cholesky(rows, moments)):
         return factor
-    return by_householder(rows, moments) if rows.on_host else _on_device(_device_factor, *frozen((rows, moments)))
+    return (
+        by_householder(rows, moments) if rows.on_host else _on_device(_device_factor, *stop_gradient((rows, moments)))
+    )
 
 
 def row_axes(X: Array) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, namespace
-from jaxreg.labels import is_sparse
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, namespace
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.arrays import Array, aligned_zeros, frozen, fused, in_jax, is_traced, namespace
+from jaxreg.checks.labels import Names
+from jaxreg.core.arrays import Array, aligned_zeros, in_jax, is_traced, namespace, stop_gradient
+from jaxreg.core.execution import fused
+from jaxreg.core.linalg import arithmetic_noise
 from jaxreg.data.factor import Factor, extend
 from jaxreg.data.inputs import check_moments, require_square_fits
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.reduction import factor_of, moments_of
 from jaxreg.data.rows import Rows
-from jaxreg.labels import Names
-from jaxreg.linalg import arithmetic_noise
 
 MAX_SPARSE_SQUARE = 3000  # past this side, a sparse X is quicker to iterate on than to square
 
@@ -87,14 +88,14 @@ class Sample:
     @cached_property
     def share_of_others(self) -> Array:
         """1, or if one row has most of the weight, the share that it leaves: summed, so that it keeps its digits."""
-        if self.rows is None or (weights := frozen(self.rows.weights)) is None:
+        if self.rows is None or (weights := stop_gradient(self.rows.weights)) is None:
             return 1.0
-        total = frozen(self.centred.weight)
+        total = stop_gradient(self.centred.weight)
         return (weights * (2 * weights <= total)).sum() / total
 
     @cached_property
     def _columns(self) -> tuple[Array, Array, Array]:
-        variance, size = frozen((self.moments.x_variance, abs(self.moments.x_mean)))
+        variance, size = stop_gradient((self.moments.x_variance, abs(self.moments.x_mean)))
         xp = namespace(variance)
         sd, rounding = xp.sqrt(variance), 2 * self.settings.resolution * size
         if self.rows is not None and self.rows.weights is not None:  # the mean takes up the rounding of a dominant row
@@ -119,7 +120,7 @@ class Sample:
         """(p,) the `constant` columns whose values do differ, and that the penalty would not hide anyway."""
         if not in_jax(constant := self.constant) and not np.count_nonzero(constant):
             return constant
-        return _still_differ(constant, *frozen((self.moments, self.settings.scales)), self.settings.resolution)
+        return _still_differ(constant, *stop_gradient((self.moments, self.settings.scales)), self.settings.resolution)
 
     def without_excluded(self, values: Array) -> Array:
         """`values` (…, p), with zeros for the columns that are left out."""
@@ -151,13 +152,13 @@ class Sample:
 
     def factor(self, householder: bool = False) -> Factor:
         """The triangular factor of the scaled columns; `householder` insists on QR where there are rows."""
-        centred = frozen(self.centred)
+        centred = stop_gradient(self.centred)
         factor = self._factors.get(householder) or self.factorise(centred, householder)
         if not in_jax(factor):  # a tracer must not outlive the branch that made it
             self._factors[householder] = factor
         if not self.settings.fit_intercept:
             factor = extend(factor, centred.x_mean[None], centred.y_mean[None])
-        return frozen(factor._replace(r=factor.r * (self.varies / self.scale)))
+        return stop_gradient(factor._replace(r=factor.r * (self.varies / self.scale)))
 
     @cached_property
     def penalty_units(self) -> Array:

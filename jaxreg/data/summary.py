@@ -7,16 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, is_traced, namespace, precise, stack
+from jaxreg.checks.labels import Names, chosen, require_same_order
+from jaxreg.core.arrays import Array, is_traced, namespace, stack, stop_gradient
+from jaxreg.core.execution import precise
 from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.inputs import Table, check_moments, read_table, require_square_fits
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of
-from jaxreg.labels import Names, chosen, require_same_order
 from jaxreg.prediction import exact_in_float32, predict_at
 from jaxreg.results import Fit, Params, Path
+from jaxreg.stored import stored
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
@@ -67,7 +70,7 @@ class Summary:
         return replace(
             self,
             moments=pool(moments),
-            factor=pool_factors(*frozen((moments, factors))),
+            factor=pool_factors(*stop_gradient((moments, factors))),
             log_weights=None if any(each is None for each in logs) else sum(logs),
             feature_names=_best_names(names),
             target_names=_best_names(targets),
@@ -93,9 +96,14 @@ class Summary:
         if not is_traced(self.moments):
             return error
         # The factor has the digits, but only the moments have derivatives in the data.
-        xx, xy, yy, fixed = self.moments.xx, self._like_y(self.moments.xy), self._like_y(self.moments.yy), frozen(coef)
+        xx, xy, yy, fixed = (
+            self.moments.xx,
+            self._like_y(self.moments.xy),
+            self._like_y(self.moments.yy),
+            stop_gradient(coef),
+        )
         rough = yy + (fixed * (fixed @ xx - 2 * xy.T)).sum(-1)
-        return error + (rough - frozen(rough))
+        return error + (rough - stop_gradient(rough))
 
     def as_reduced(self) -> "Summary":
         """In the precision that the rows were reduced in, so that a fit claims no digits that are not there."""
@@ -186,7 +194,7 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
 
 def _log_weights(weights: Array | None, like: Array) -> Array:
     xp = namespace(weights)
-    total = 0.0 if weights is None else frozen(xp.log(xp.where(weights > 0, weights, 1)).sum())
+    total = 0.0 if weights is None else stop_gradient(xp.log(xp.where(weights > 0, weights, 1)).sum())
     return namespace(like).asarray(total, like.dtype)
 
 

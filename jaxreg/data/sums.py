@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg.arrays import Array, jvp_of_moving, namespace, precise
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, jvp_of_moving, namespace
+from jaxreg.core.execution import precise
 from jaxreg.data import tiles
 from jaxreg.data.rows import Rows, column_sums
-from jaxreg.labels import is_sparse
 
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 

@@ -13,10 +13,10 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxreg.arrays import Array
+from jaxreg.checks.frames import as_matrix, refuse_jax_sparse
+from jaxreg.checks.labels import Names, chosen, column_names, is_sparse
+from jaxreg.core.arrays import Array
 from jaxreg.data.summary import Summary, summarize
-from jaxreg.frames import as_matrix, refuse_jax_sparse
-from jaxreg.labels import Names, chosen, column_names, is_sparse
 from jaxreg.results import Fit, score
 
 

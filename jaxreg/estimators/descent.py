@@ -6,8 +6,10 @@ from typing import Any
 from jaxreg.estimators.base import SingleFit
 from jaxreg.fitting.training import DEFAULT_MAX_ITER, train
 from jaxreg.results import Fit
+from jaxreg.stored import stored
 
 
+@stored
 @dataclass(eq=False, repr=False)
 class GDRegressor(SingleFit):
     """`jaxreg.train`, with its options as parameters. Also sets `loss_history_` and `n_iter_`.

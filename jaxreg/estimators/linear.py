@@ -7,8 +7,10 @@ from jaxreg.estimators.base import SingleFit
 from jaxreg.fitting.closed_form import ols, ridge
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.l1 import elastic_net, lasso
+from jaxreg.stored import stored
 
 
+@stored
 @dataclass(eq=False, repr=False, kw_only=True)
 class LinearRegression(SingleFit):
     """Least squares: `jaxreg.ols`, with its options as parameters. Also sets `rank_`.
@@ -37,18 +39,21 @@ class _Iterative(_Penalised):
     positive: bool = False
 
 
+@stored
 class Ridge(_Penalised):
     """`jaxreg.ridge`, with its options as parameters. scikit-learn's `alpha` is n·lam, at `standardize=False`."""
 
     _function = ridge
 
 
+@stored
 class Lasso(_Iterative):
     """`jaxreg.lasso`, with its options as parameters. Also sets `n_iter_`."""
 
     _function = lasso
 
 
+@stored
 @dataclass(eq=False, repr=False)
 class ElasticNet(_Iterative):
     """`jaxreg.elastic_net`, with its options as parameters. Also sets `n_iter_`."""

@@ -6,14 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxreg.arrays import Array, precise
+from jaxreg.checks.frames import as_matrix, require_finite
+from jaxreg.core.arrays import Array
+from jaxreg.core.execution import precise
 from jaxreg.data.features import count_monomials, monomials, polynomial_features
 from jaxreg.data.inputs import read_table
 from jaxreg.estimators.base import Regressor
 from jaxreg.fitting.l1 import elastic_net
-from jaxreg.frames import as_matrix, require_finite
+from jaxreg.stored import stored
 
 
+@stored
 @dataclass(eq=False, repr=False)
 class PolynomialRegression(Regressor):
     """Every monomial up to `degree`, by least squares, or by `jaxreg.elastic_net` if `lam` is positive.

@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
-from jaxreg.arrays import precise
+from jaxreg.checks.labels import require_aligned
+from jaxreg.checks.options import require_choice
+from jaxreg.core.execution import precise
 from jaxreg.estimators.base import Regressor
 from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.validation import cross_validate
-from jaxreg.labels import require_aligned
-from jaxreg.options import require_choice
+from jaxreg.stored import stored
 
 _MIXES = np.array([0.1, 0.5, 0.9, 1.0])  # the L1 share of the penalty, were y in units of its sd
 
@@ -83,6 +84,7 @@ class _TunedIterative(_Tuned):
     positive: bool = False
 
 
+@stored
 @dataclass(eq=False, repr=False, kw_only=True)
 class RidgeCV(_Tuned):
     """Ridge at the λ that `jaxreg.cross_validate` picks, by exact leave-one-out unless `cv` says otherwise.
@@ -97,6 +99,7 @@ class RidgeCV(_Tuned):
         return 0.0
 
 
+@stored
 class LassoCV(_TunedIterative):
     """The lasso at the λ that `jaxreg.cross_validate` picks, by 10 shuffled folds. Otherwise as `RidgeCV`."""
 
@@ -104,6 +107,7 @@ class LassoCV(_TunedIterative):
         return 1.0
 
 
+@stored
 @dataclass(eq=False, repr=False)
 class ElasticNetCV(_TunedIterative):
     """As `LassoCV`, and also chooses `l1_ratio_`.

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.arrays import Array, in_jax, namespace, precise, select
+from jaxreg.checks.labels import describe_columns
+from jaxreg.checks.options import require_choice
+from jaxreg.core.arrays import Array, in_jax, namespace, select
+from jaxreg.core.execution import precise
+from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.data.sample import Sample
-from jaxreg.fitting.grid import Search, ridge_by_iteration, suits_closed_form
+from jaxreg.fitting.grid import SolverOptions, ridge_by_iteration, suits_closed_form
 from jaxreg.fitting.iterative import single_fit
 from jaxreg.fitting.problem import Problem, prepare
-from jaxreg.labels import describe_columns
-from jaxreg.linalg import MAX_ERROR
-from jaxreg.options import require_choice
 from jaxreg.results import Fit
-from jaxreg.solvers.direct import Outcome, solve_tall, solve_wide
+from jaxreg.solvers.direct.tall import ClosedForm, solve_tall, solve_wide
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
 METHODS = ("auto", "qr", "svd", "normal")
@@ -75,22 +76,24 @@ def closed_form(problem: Problem, lam: Array, method: str) -> Fit:
     unpenalised = not in_jax(lam) and lam == 0
     if method == "auto" and not unpenalised and not suits_closed_form(problem.sample):
         lams = namespace(lam).asarray(lam)[None]
-        return single_fit(problem, ridge_by_iteration(problem.sample, lams, problem.traced), lams, Search.read(problem))
+        return single_fit(
+            problem, ridge_by_iteration(problem.sample, lams, problem.traced), lams, SolverOptions.read(problem)
+        )
     sample = problem.sample = problem.sample.by_shorter_side()
-    outcome = (solve_wide if sample.by_columns else solve_tall)(sample, lam, method, problem.traced)
-    params, error, rank, dependent = outcome
+    solution = (solve_wide if sample.by_columns else solve_tall)(sample, lam, method, problem.traced)
+    params, error, rank, dependent = solution
     deficient = dependent.any() | ((lam == 0) & sample.constant.any())
     status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
     if method in ("qr", "normal"):
         status = select(dependent.any() | ~(error < np.inf), int(Status.SINGULAR), status)
     if not problem.traced and status:
-        _report(sample, Status(int(status)), method, outcome, unpenalised)
+        _report(sample, Status(int(status)), method, solution, unpenalised)
     return problem.result(params, status, 0, error, rank=rank if unpenalised else None)
 
 
-def _report(sample: Sample, status: Status, method: str, outcome: Outcome, unpenalised: bool) -> None:
+def _report(sample: Sample, status: Status, method: str, solution: ClosedForm, unpenalised: bool) -> None:
     names, p = sample.settings.names, len(sample.varies)
-    dependent = np.flatnonzero(outcome.dependent).tolist()
+    dependent = np.flatnonzero(solution.dependent).tolist()
     constant = np.flatnonzero(sample.constant & ~sample.lost_in_rounding).tolist()  # those have their own warning
     causes = []
     if dependent and sample.by_columns and unpenalised:
@@ -104,9 +107,9 @@ def _report(sample: Sample, status: Status, method: str, outcome: Outcome, unpen
     if constant and unpenalised:
         causes.append(f"{describe_columns(constant, names)} {'are' if constant[1:] else 'is'} constant")
     if causes:
-        verdict = f"X is rank-deficient (rank {outcome.rank} of {p}): {', and '.join(causes)}"
+        verdict = f"X is rank-deficient (rank {solution.rank} of {p}): {', and '.join(causes)}"
         warn(f"{verdict}. Returning the solution of least norm", RankWarning)
     if status == Status.NOT_CONVERGED:
         advice = 'use method="auto"' if method == "normal" else "drop nearly dependent columns, or raise the penalty"
-        verdict = f"X is so ill-conditioned that the coefficients may be off by {outcome.error:.0e} of their size"
+        verdict = f"X is so ill-conditioned that the coefficients may be off by {solution.error:.0e} of their size"
         warn(f"{verdict}: {advice}", ConvergenceWarning)

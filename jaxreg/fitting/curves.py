@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, each, frozen, namespace, select
-from jaxreg.data.folds import Folds
+from jaxreg.core.arrays import Array, namespace, select, stop_gradient
+from jaxreg.core.control import each
+from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.fitting import grid
-from jaxreg.fitting.grid import Search
+from jaxreg.fitting.folds import Folds
+from jaxreg.fitting.grid import SolverOptions
 from jaxreg.fitting.problem import Problem
-from jaxreg.linalg import MAX_ERROR
-from jaxreg.solvers.leave_one_out import leave_one_out
-from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.solvers.direct.leave_one_out import leave_one_out
+from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.status import Status
 
 _WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
@@ -29,7 +30,7 @@ class Curve(NamedTuple):
     optimality: Array
 
 
-def by_folds(folds: Folds, search: Search, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
+def by_folds(folds: Folds, search: SolverOptions, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
     def measure(lams: Array, ratio: Array) -> Curve:
         def one_fold(index: Any) -> tuple[Array, ...]:
             train, weight, error = folds.fold(index)
@@ -59,14 +60,14 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
 
     def measure(lams: Array, _: Array) -> Curve:
         mean, mean_square, row_error = leave_one_out(family, lams, per_target)
-        undefined, zeros = namespace(mean).isnan(frozen(mean)).any(), np.zeros(len(lams), np.int32)
+        undefined, zeros = namespace(mean).isnan(stop_gradient(mean)).any(), np.zeros(len(lams), np.int32)
         if not problem.traced and undefined:
             raise ValueError(
                 '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
             )
         # Without the heaviest row, the same λ is a far lighter penalty in the units of all the rows.
         others = problem.sample.share_of_others
-        error = family.spectrum.error(frozen(lams) * others)
+        error = family.spectrum.error(stop_gradient(lams) * others)
         error = row_error + (error if problem.sample.settings.fit_intercept else error / others**0.5)
         status = select(undefined, Status.SINGULAR.value, (error > MAX_ERROR) * Status.NOT_CONVERGED.value) + zeros
         return Curve(lams, mean, _std_error(mean_square - mean**2, count), status.astype(np.int32), zeros, error)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from jaxreg.arrays import precise
+from jaxreg.core.execution import precise
 from jaxreg.fitting.closed_form import closed_form
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
+from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, SolverOptions
 from jaxreg.fitting.iterative import iterate
 from jaxreg.fitting.problem import prepare
 from jaxreg.results import Fit, Params
@@ -42,7 +42,7 @@ def elastic_net(
         penalty_factor=penalty_factor,
     )
     lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
-    search = Search.read(problem, method, tol, max_iter, positive, init)
+    search = SolverOptions.read(problem, method, tol, max_iter, positive, init)
     if search.is_ridge(lam) or search.is_ridge(l1_ratio):
         return problem.deliver(closed_form(problem, lam, "auto"))
     return problem.deliver(iterate(problem, lam, l1_ratio, search))

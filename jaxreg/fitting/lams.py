@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, in_jax, namespace
+from jaxreg.checks.frames import as_numbers
+from jaxreg.checks.options import require_count
+from jaxreg.core.arrays import Array, in_jax, namespace
 from jaxreg.data.sample import Sample
-from jaxreg.fitting.grid import Search, least_zeroing, without_penalised_columns
+from jaxreg.fitting.grid import SolverOptions, lambda_max, without_penalised_columns
 from jaxreg.fitting.problem import Problem
-from jaxreg.frames import as_numbers
-from jaxreg.options import require_count
 from jaxreg.solvers.columns import Columns, operator_of
 
 MAX_GRID = 100_000
@@ -33,7 +33,7 @@ def read_grid(problem: Problem, lams: Any) -> Array | int:
     return count if isinstance(lams, numbers.Integral) else problem.option(lams, "lams", (count,))
 
 
-def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, traced: bool) -> Array:
+def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: SolverOptions, traced: bool) -> Array:
     """`count` values, evenly spaced in log λ, from where the penalty is everything to where it is little."""
     moments, weights = sample.moments, sample.l2_weights
     xp = namespace(weights, moments.yy, l1_ratio)
@@ -47,7 +47,7 @@ def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: Search, 
             z = without_penalised_columns(sample, search, traced)
             slopes = slopes - (jax.vmap(operator_of(sample).times)(z) if traced else _times(sample, z))
         has_l1 = l1_ratio > 0
-        top = xp.where(has_l1, least_zeroing(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
+        top = xp.where(has_l1, lambda_max(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
         is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
         depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
     top = xp.where(top > 0, top, 1)

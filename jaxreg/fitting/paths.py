@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from jaxreg.arrays import Array, precise
+from jaxreg.core.arrays import Array
+from jaxreg.core.execution import precise
 from jaxreg.fitting import grid
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
+from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Solutions, SolverOptions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.results import Fit, Params, Path
@@ -42,7 +43,7 @@ def path(
         penalty_factor=penalty_factor,
     )
     lams, l1_ratio = read_grid(problem, lams), problem.option(l1_ratio, "l1_ratio", most=1)
-    search = Search.read(problem, method, tol, max_iter, positive, init)
+    search = SolverOptions.read(problem, method, tol, max_iter, positive, init)
     if isinstance(lams, int):
         lams = automatic_grid(problem.sample, lams, l1_ratio, search, problem.traced)
     solutions = grid.solve_grid(problem.sample, lams, l1_ratio, search, problem.traced)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, is_traced, namespace
+from jaxreg.checks.frames import as_numbers
+from jaxreg.checks.labels import Names, describe_columns, in_column_order, is_sparse, require_same_order
+from jaxreg.checks.options import read_option, require_flag, split_infinite
+from jaxreg.core.arrays import Array, is_traced, namespace
 from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
 from jaxreg.data.summary import Summary
-from jaxreg.frames import as_numbers
-from jaxreg.labels import Names, describe_columns, in_column_order, is_sparse, require_same_order
-from jaxreg.options import read_option, require_flag, split_infinite
 from jaxreg.prediction import Centre, exact_in_float32
 from jaxreg.results import Fit, Params, Path, with_named_status, with_source
 from jaxreg.status import RankWarning, Status, warn

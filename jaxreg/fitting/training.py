@@ -9,28 +9,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.arrays import Array, eagerly, frozen, is_traced, namespace, precise
+from jaxreg.checks.frames import as_numbers
+from jaxreg.checks.labels import is_sparse
+from jaxreg.checks.options import require_count
+from jaxreg.core.arrays import Array, is_traced, namespace, stop_gradient
+from jaxreg.core.execution import eagerly, precise
 from jaxreg.fitting.grid import DEFAULT_TOL
 from jaxreg.fitting.problem import Problem, prepare
-from jaxreg.frames import as_numbers
-from jaxreg.labels import is_sparse
-from jaxreg.options import require_count
 from jaxreg.results import Fit, Params
-from jaxreg.solvers import implicit
-from jaxreg.solvers.curvature import Curvature, curvature_of
-from jaxreg.solvers.descent import Limits, Outcome, Progress, descend
-from jaxreg.solvers.landscape import Frame, Landscape, Loss
-from jaxreg.solvers.optimizers import Recipe, choose
-from jaxreg.solvers.sensitivity import at_minimum, call_frozen, without_derivative
-from jaxreg.solvers.terrain import lay_out
-from jaxreg.solvers.verification import is_in_doubt
+from jaxreg.solvers import derivatives
+from jaxreg.solvers.descent.curvature import Curvature, curvature_of
+from jaxreg.solvers.descent.loop import Limits, Progress, Run, descend
+from jaxreg.solvers.descent.objective import Loss, Preconditioner, TrainingObjective
+from jaxreg.solvers.descent.optimizers import OptimizerSpec, choose
+from jaxreg.solvers.descent.setup import set_up
+from jaxreg.solvers.proximal.verification import is_in_doubt
+from jaxreg.solvers.sensitivity import at_minimum, call_without_gradient, without_derivative
 from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
+from jaxreg.stored import stored
 
 DEFAULT_MAX_ITER = 10_000
 _CAPACITIES = 2**15, 2**19, 2**24  # of the history in an eager call: few, so that a new max_iter seldom compiles
 _FLOAT32_ERROR = 1e-4  # steps shorter than float32's spacing are lost, so 1e-6 is out of reach
 
 
+@stored
 class TrainState(NamedTuple):
     """What `init=fit` needs to go on exactly."""
 
@@ -91,14 +94,14 @@ def train(
 
     sample = problem.sample
     curvature = curvature_of(sample, lam * (1 - l1_ratio), lam * l1_ratio > 0)
-    land, pace = lay_out(sample, lam, l1_ratio, curvature, loss, batch_size, None if precondition else _x_mean(problem))
+    land, pace = set_up(sample, lam, l1_ratio, curvature, loss, batch_size, None if precondition else _x_mean(problem))
     start = _read_start(problem, land.frame, init, key)
     problem.traced |= is_traced(captured, start)
     inputs = _in_precision(problem, (land, pace, rate, start, limits))
     capacity = max_iter if problem.traced else next(size for size in _CAPACITIES if size >= max_iter)
     statics: dict[str, Any] = {"recipe": recipe, "batch_size": batch_size, "capacity": capacity}
-    run = functools.partial(descend, *frozen(inputs), **statics)
-    outcome = call_frozen(run) if captured else run()
+    run = functools.partial(descend, *stop_gradient(inputs), **statics)
+    outcome = call_without_gradient(run) if captured else run()
 
     xp = jnp if problem.traced else np
     solved = xp.where(curvature.flat, Status.RANK_DEFICIENT.value, Status.CONVERGED.value)
@@ -123,7 +126,7 @@ def train(
     fit = problem.result(
         (coef, intercept + level), status, outcome.n_iter, optimality, level, loss_history=outcome.history
     )
-    state = TrainState(outcome.progress, frozen(_as_iterate(problem, land.frame, fit.params)))
+    state = TrainState(outcome.progress, stop_gradient(_as_iterate(problem, land.frame, fit.params)))
     return problem.deliver(replace(fit, state=state))
 
 
@@ -154,7 +157,7 @@ def _read_limits(problem: Problem, tol: Any, max_iter: Any, batch_size: int | No
 
 
 @functools.lru_cache(maxsize=64)
-def _captured_tracers(recipe: Recipe, loss: Loss | None, has_rate: bool, shape: tuple[int, int]) -> list[Array]:
+def _captured_tracers(recipe: OptimizerSpec, loss: Loss | None, has_rate: bool, shape: tuple[int, int]) -> list[Array]:
     """The tracers that the caller's functions close over, as in `vmap(lambda r: train(…, optimizer=optax.sgd(r)))`."""
 
     def use(iterate: Params, rate: Array) -> Any:
@@ -176,7 +179,7 @@ def _captured_tracers(recipe: Recipe, loss: Loss | None, has_rate: bool, shape: 
     ]
 
 
-def _read_start(problem: Problem, frame: Frame, init: Any, key: Any) -> Progress:
+def _read_start(problem: Problem, frame: Preconditioner, init: Any, key: Any) -> Progress:
     start = Progress(Params(0 * frame.unit, 0 * frame.level_unit), None, np.int32(0), np.zeros(2, np.uint32))
     if (coef := problem.start(init)) is not None:
         intercept = as_numbers(init.intercept, "init")
@@ -210,7 +213,7 @@ def _x_mean(problem: Problem) -> Array:
     return problem.sample.moments.x_mean + (0 if problem.shift is None else problem.shift)
 
 
-def _as_iterate(problem: Problem, frame: Frame, params: Params) -> Params:
+def _as_iterate(problem: Problem, frame: Preconditioner, params: Params) -> Params:
     coef, sample = params.coef.reshape(problem.shape), problem.sample
     level = params.intercept.reshape(-1) + coef @ _x_mean(problem) - sample.moments.y_mean
     if problem.y_shift is not None:
@@ -233,8 +236,8 @@ def _in_precision(problem: Problem, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _with_derivatives(
-    problem: Problem, land: Landscape, outcome: Outcome, lam: Array, l1_ratio: Array, status: Array, inputs: Any
-) -> Outcome:
+    problem: Problem, land: TrainingObjective, outcome: Run, lam: Array, l1_ratio: Array, status: Array, inputs: Any
+) -> Run:
     """The solution's derivatives, where there is one solution and it was reached. All others are NaN."""
     point, unique = outcome.point, status == Status.CONVERGED.value
     if land.loss:
@@ -242,12 +245,12 @@ def _with_derivatives(
     else:
         lams = jnp.asarray(lam, point.coef.dtype)[None]
         point = point._replace(
-            coef=implicit.differentiable(problem.sample, point.coef[None], lams, l1_ratio, unique=unique)[0]
+            coef=derivatives.differentiable(problem.sample, point.coef[None], lams, l1_ratio, unique=unique)[0]
         )
     return without_derivative(outcome, inputs)._replace(point=without_derivative(point, inputs, unless=unique))
 
 
-def _report(status: Status, outcome: Outcome, limits: Limits, curvature: Curvature, step: Array, scaled: bool) -> None:
+def _report(status: Status, outcome: Run, limits: Limits, curvature: Curvature, step: Array, scaled: bool) -> None:
     unscaled = "" if scaled else "scale the columns and y (as precondition=True does), "
     if status == Status.DIVERGED:
         reached = (

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, namespace, precise, stack, take
-from jaxreg.data.folds import Folds, folds_of_rows, folds_of_summaries
-from jaxreg.data.splits import read_folds
+from jaxreg.checks.frames import as_numbers
+from jaxreg.checks.labels import require_aligned
+from jaxreg.checks.splits import read_folds
+from jaxreg.core.arrays import Array, namespace, stack, stop_gradient, take
+from jaxreg.core.execution import precise
 from jaxreg.data.summary import Summary
 from jaxreg.fitting import curves, grid
 from jaxreg.fitting.curves import Curve
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Search, Solutions
+from jaxreg.fitting.folds import Folds, folds_of_rows, folds_of_summaries
+from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Solutions, SolverOptions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
-from jaxreg.frames import as_numbers
-from jaxreg.labels import require_aligned
 from jaxreg.results import CrossValidation, Fit, with_named_status
-from jaxreg.solvers.spectrum import RidgeFamily
+from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.status import GridWarning, Status, warn
 
 _DEFAULT_FOLDS = 10
@@ -67,7 +68,7 @@ def cross_validate(
         penalty_factor=penalty_factor,
     )
     lams, ratios = read_grid(problem, lams), _read_ratios(problem, l1_ratio)
-    search = Search.read(problem, method, tol, max_iter, positive)
+    search = SolverOptions.read(problem, method, tol, max_iter, positive)
     per_target = per_target and not problem.single_target
 
     family = None
@@ -149,9 +150,9 @@ def _choose(problem: Problem, curve: Curve, ratio: Array, solutions: Solutions) 
     xp = namespace(*curve, *solutions)
     lams, mean, std = (xp.asarray(a) for a in curve[:3])
     solutions = Solutions(*map(xp.asarray, solutions))._replace(status=xp.maximum(solutions.status, curve.status))
-    path, least = as_path(problem, solutions, lams), frozen(mean).min(axis=0)
+    path, least = as_path(problem, solutions, lams), stop_gradient(mean).min(axis=0)
     best = _largest_within(lams, mean, least)
-    simplest = _largest_within(lams, mean, least + xp.take_along_axis(frozen(std), best[None], axis=0)[0])
+    simplest = _largest_within(lams, mean, least + xp.take_along_axis(stop_gradient(std), best[None], axis=0)[0])
 
     def fit_at(index: Array) -> Fit:
         z = solutions.z[index, xp.arange(problem.shape[0])]

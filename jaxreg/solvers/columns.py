@@ -7,10 +7,10 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxreg.arrays import Array, frozen, in_jax, namespace
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.sample import Sample
-from jaxreg.labels import is_sparse
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
 _BLOCK_ELEMENTS = 2**19
@@ -101,16 +101,16 @@ class Columns:
 
     def gram(self) -> Gram:
         """The whole p×p matrix, without derivatives."""
-        weighted = frozen(self.take()) * frozen(self.share)[:, None] ** 0.5
+        weighted = stop_gradient(self.take()) * stop_gradient(self.share)[:, None] ** 0.5
         return Gram(weighted.T @ weighted)
 
     def block(self, columns: Array) -> Array:
         """(m, m): the Gram matrix of these columns, without derivatives."""
         if in_jax(columns) and self.sparse:
             chosen = jax.nn.one_hot(columns, len(self.scale))
-            return jax.vmap(frozen(self.operator).times)(chosen)[:, columns]
-        taken = frozen(jax.numpy.asarray(self.take())[:, columns] if in_jax(columns) else self.take(columns))
-        return taken.T * frozen(self.share) @ taken
+            return jax.vmap(stop_gradient(self.operator).times)(chosen)[:, columns]
+        taken = stop_gradient(jax.numpy.asarray(self.take())[:, columns] if in_jax(columns) else self.take(columns))
+        return taken.T * stop_gradient(self.share) @ taken
 
     def kernel(self, weights: Array) -> Array:
         """(n, n): Z·diag(weights)·Zᵀ."""

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg.arrays import Array, compiled, frozen
+from jaxreg.core.arrays import Array, stop_gradient
+from jaxreg.core.execution import compiled
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.operators import DenseColumns, SparseColumns
@@ -33,7 +34,7 @@ def solve_or_nan(hessian: Callable[[Array], Array], diagonal: Array, rhs: Array,
 def ridge_by_gradients(sample: Sample, lams: Array) -> tuple[Array, Array, Array]:
     """z (L, k, p) for wide columns, the worst relative residual (L,), and whether that is small enough."""
     z, residual = _ridge_grid(
-        *frozen((Columns(sample).operator, sample.target * sample.varies, sample.l2_weights, lams))
+        *stop_gradient((Columns(sample).operator, sample.target * sample.varies, sample.l2_weights, lams))
     )
     return z * sample.varies, residual, residual <= np.finfo(residual.dtype).eps ** 0.75
 

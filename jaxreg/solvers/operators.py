@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.arrays import Array
-from jaxreg.solvers.loops import at, put, sum_of
+from jaxreg.core.arrays import Array
+from jaxreg.core.loops import at, put, sum_of
 
 _LIBRARY_LENGTH = 2048  # XLA may hand a longer product to a library: see `totals`
 

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxreg.arrays import Array, frozen, is_traced
+from jaxreg.core.arrays import Array, is_traced, stop_gradient
 from jaxreg.results import Params
 from jaxreg.solvers.conjugate import solve_or_nan
-from jaxreg.solvers.landscape import Landscape
+from jaxreg.solvers.descent.objective import TrainingObjective
 
 T = TypeVar("T")
 
 
-def at_minimum(land: Landscape, point: Params, unique: Array) -> Params:
+def at_minimum(land: TrainingObjective, point: Params, unique: Array) -> Params:
     """The minimiser of any loss, unchanged, with the derivatives that its optimality conditions imply."""
     l1 = 0 * land.l2 if land.l1 is None else land.l1
     moving = Params((land.frame.unit > 0) & ((point.coef != 0) | (l1 == 0)), land.frame.level_unit > 0)
@@ -29,7 +29,7 @@ def at_minimum(land: Landscape, point: Params, unique: Array) -> Params:
         return jnp.where(support, ravel_pytree(slope)[0], flat)
 
     def invert(hessian: Any, rhs: Array) -> Array:
-        penalty = ravel_pytree(Params(frozen(land.l2) + 0 * point.coef, 0 * point.intercept))[0]
+        penalty = ravel_pytree(Params(stop_gradient(land.l2) + 0 * point.coef, 0 * point.intercept))[0]
         solved = solve_or_nan(hessian, 1 + penalty * support, rhs, len(flat))
         return jnp.where(unique | (rhs == 0).all(), solved, jnp.nan)
 
@@ -40,10 +40,10 @@ def at_minimum(land: Landscape, point: Params, unique: Array) -> Params:
     return unravel(flat)
 
 
-def call_frozen(function: Callable[[], T]) -> T:
+def call_without_gradient(function: Callable[[], T]) -> T:
     """`function()`, with derivatives stopped at the tracers that it closes over, so that no loop is differentiated."""
     converted, captured = jax.closure_convert(lambda: function())
-    return converted(*frozen(captured))
+    return converted(*stop_gradient(captured))
 
 
 def without_derivative(values: T, inputs: Any, unless: Array = False) -> T:

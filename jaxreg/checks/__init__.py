@@ -1,0 +1,1 @@
+"""Read the user's arguments, and refuse bad ones by name."""

@@ -1,0 +1,115 @@
+"""Solve one problem in every way that applies, and say why the answers differ."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxreg.checks.labels import is_sparse
+from jaxreg.comparison.suboptimality import Suboptimality
+from jaxreg.comparison.table import Comparison, SolverResult, explain
+from jaxreg.core.execution import precise
+from jaxreg.fitting import closed_form
+from jaxreg.fitting.l1 import elastic_net
+from jaxreg.fitting.problem import prepare
+from jaxreg.fitting.training import train
+from jaxreg.results import Fit
+from jaxreg.statistics.collinearity import diagnose
+from jaxreg.status import DivergenceError, JaxregWarning, Status
+
+DEFAULT_OPTIMIZERS = ("gd", "accelerated", "adam")
+_RUN_OPTIONS = ("optimizer", "learning_rate", "batch_size", "key", "init", "precondition", "tol", "max_iter")
+
+
+@precise
+def compare(
+    X: Any,
+    y: Any = None,
+    lam: Any = 0.0,
+    l1_ratio: Any = 0.0,
+    *,
+    optimizers: Mapping[str, Any] | Iterable[str] | None = None,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    standardize: Any = True,
+    penalty_factor: Any = None,
+) -> Comparison:
+    """Run the closed forms, or with L1 the proximal solvers, and then `train` with each of `optimizers`.
+
+    `optimizers` lists names that `train` knows, or maps your own names to an optimiser or to a dict of
+    `train`'s options, such as `{"slow": {"optimizer": "gd", "learning_rate": 0.01, "max_iter": 50}}`.
+    Each solver runs twice, to time it apart from its compilation. One that fails gets a row that says so.
+    """
+    options = {
+        "fit_intercept": fit_intercept,
+        "sample_weight": sample_weight,
+        "standardize": standardize,
+        "penalty_factor": penalty_factor,
+    }
+    problem = prepare(X, y, **options)  # type: ignore[arg-type]
+    lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
+    if problem.traced:
+        raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
+    sample, runs = problem.sample.by_shorter_side(), _read_optimizers(optimizers)
+    yardstick = Suboptimality(sample, lam, l1_ratio)
+
+    methods: tuple[str, ...]
+    if lam * l1_ratio > 0:
+        solve = functools.partial(elastic_net, X, y, lam, l1_ratio, **options)
+        kind, methods = "proximal", ("cd", "fista")
+    else:
+        solve = functools.partial(closed_form.ridge, X, y, lam, **options)
+        wide_and_sparse = sample.by_columns and sample.rows and is_sparse(sample.rows.X)
+        kind, methods = "closed form", ("auto", "normal") if wide_and_sparse else closed_form.METHODS
+    if taken := set(runs) & set(methods):
+        raise ValueError(f"optimizers cannot use the name {taken.pop()!r}, which is that of a solver")
+    rows = [_timed(method, kind, functools.partial(solve, method=method)) for method in methods]
+    descend = functools.partial(train, X, y, lam, l1_ratio, **options)
+    rows += [_timed(name, "descent", functools.partial(descend, **run)) for name, run in runs.items()]
+
+    rows, best = yardstick.measure(rows)
+    collinearity = diagnose(sample, yardstick.r)
+    explanation = explain(rows, best, collinearity, penalised=lam > 0)
+    return Comparison(tuple(rows), best, float(lam), float(l1_ratio), collinearity, explanation)
+
+
+def _read_optimizers(optimizers: Any) -> dict[str, dict[str, Any]]:
+    """`train`'s options for each name."""
+    if not isinstance(optimizers, Mapping):
+        names = DEFAULT_OPTIMIZERS if optimizers is None else optimizers
+        names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError('optimizers must be a list of names, or a dict such as {"my adam": optax.adam(0.1)}')
+        optimizers = {name: name for name in names}
+    runs = {
+        str(name): dict(run) if isinstance(run, Mapping) else {"optimizer": run} for name, run in optimizers.items()
+    }
+    for name, run in runs.items():
+        if unknown := set(run) - set(_RUN_OPTIONS):
+            raise ValueError(
+                f"optimizers[{name!r}] cannot set {unknown.pop()!r}: choose from {', '.join(_RUN_OPTIONS)}"
+            )
+    return runs
+
+
+def _timed(name: str, kind: str, solve: Callable[[], Fit]) -> SolverResult:
+    times = [time.perf_counter()]
+    try:
+        with warnings.catch_warnings(action="ignore", category=JaxregWarning):  # the status says the same
+            for _ in range(2):
+                fit = solve()
+                times.append(time.perf_counter())
+    except DivergenceError as error:
+        return SolverResult(name, kind, Status.DIVERGED, failure=str(error))
+    except ValueError as error:
+        if kind != "closed form" or name not in ("qr", "normal"):  # "auto" has accepted the same input before these
+            raise
+        return SolverResult(name, kind, Status.SINGULAR, failure=str(error))
+    first, second = np.diff(times).tolist()
+    status, n_iter = Status(int(fit.status)), int(fit.n_iter)
+    return SolverResult(
+        name, kind, status, n_iter=n_iter, seconds=second, compile_seconds=max(first - second, 0.0), fit=fit
+    )

@@ -1,0 +1,74 @@
+"""How far several fits of one problem are from the best of them."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.comparison.table import SolverResult
+from jaxreg.core.arrays import Array
+from jaxreg.data.sample import Sample
+from jaxreg.results import Fit
+
+
+class _Model(NamedTuple):
+    z: Array  # (k, p)
+    level: Array  # (k,) the mean prediction, less the mean of y
+
+
+class Suboptimality:
+    """Measures fits by their differences, so that an excess far below the objective's rounding is still seen."""
+
+    def __init__(self, sample: Sample, lam: Array, l1_ratio: Array) -> None:
+        self.sample, self.l1, self.l2 = (
+            sample,
+            lam * l1_ratio * sample.l1_weights,
+            lam * (1 - l1_ratio) * sample.l2_weights,
+        )
+        if sample.by_columns and (rows := sample.rows):
+            weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+            self.r, self.root = None, np.sqrt(weights / weights.sum())[:, None]
+            self.y, self.rss = (rows.y - sample.moments.y_mean) * self.root, 0.0
+        else:
+            self.r, self.y, rss = sample.factor()
+            self.rss = rss.sum()
+
+    def image(self, z: Array) -> Array:
+        """The centred predictions, in coordinates whose squares add up to the weighted mean square."""
+        if self.r is not None:
+            return self.r @ z.T
+        assert self.sample.rows is not None
+        coef = (z / self.sample.scale).T
+        return (self.sample.rows.X @ coef - self.sample.moments.x_mean @ coef) * self.root
+
+    def model(self, fit: Fit) -> _Model:
+        z = np.atleast_2d(np.asarray(fit.coef, float)) * self.sample.scale
+        return _Model(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
+
+    def rise(self, start: _Model, end: _Model) -> float:
+        """The objective at `end`, less that at `start`."""
+        change, middle = end.z - start.z, (end.z + start.z) / 2
+        loss = (self.image(change) * (self.image(middle) - self.y)).sum() + (end.level**2 - start.level**2).sum() / 2
+        return float(loss + (self.l1 * (abs(end.z) - abs(start.z)) + self.l2 * change * middle).sum())
+
+    def measure(self, rows: list[SolverResult]) -> tuple[list[SolverResult], SolverResult]:
+        """The rows with their distances from the best, and that row: the first that ties with the lowest."""
+        models = {i: self.model(row.fit) for i, row in enumerate(rows) if row.fit}
+        variance, rises = self.sample.moments.yy.sum(), {i: self.rise(models[0], each) for i, each in models.items()}
+        winner = next(i for i, rise in rises.items() if rise <= min(rises.values()) + np.finfo(float).eps * variance)
+        best = models[winner]
+        penalty = (self.l1 * abs(best.z) + self.l2 * best.z**2 / 2).sum()
+        lowest = float((((self.y - self.image(best.z)) ** 2).sum() + self.rss + best.level @ best.level) / 2 + penalty)
+
+        measured = list(rows)
+        for i, model in models.items():
+            excess, change = max(self.rise(best, model), 0.0), model.z - best.z
+            squares = (self.image(change) ** 2).sum() + ((model.level - best.level) ** 2).sum()
+            measured[i] = dataclasses.replace(
+                rows[i],
+                objective=lowest + excess,
+                excess=excess,
+                coef_distance=float(np.linalg.norm(change) / (np.linalg.norm(best.z) or variance**0.5 or 1)),
+                prediction_distance=float((squares / (variance or 1)) ** 0.5),
+            )
+        return measured, measured[winner]

@@ -1,0 +1,1 @@
+"""What lets one piece of code run on NumPy arrays and on JAX tracers, and small dense linear algebra."""

@@ -1,0 +1,74 @@
+"""Loops and branches that are plain Python on concrete arrays, and `lax` on tracers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg.core.arrays import Array, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
+
+T = TypeVar("T")
+
+
+def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
+    """Stack `function(0) … function(count − 1)`; under `jit` it is compiled once."""
+    if count == 1:
+        return map_leaves(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
+    if traced and is_traced(indices := jnp.arange(count)):
+        return lax.map(function, indices)
+    return stack([function(i) for i in range(count)])
+
+
+def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, which is a Python loop for NumPy arrays."""
+    if in_jax(state):
+        return lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, T]], carry: Any, inputs: Any) -> T:
+    """The stacked outputs of `lax.scan`, which is a Python loop for NumPy arrays."""
+    if in_jax(carry, inputs):
+        return lax.scan(step, carry, inputs)[1]
+    outputs = []
+    for index in range(len(jax.tree.leaves(inputs)[0])):
+        carry, output = step(carry, take(inputs, index))
+        outputs.append(output)
+    return stack(outputs)
+
+
+def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -> T:
+    """`careful()` if `needed`, else `quick()`.
+
+    Under `vmap` the whole batch takes one branch. A `cond` for each lane would run both, and
+    independent batched factorisations can deadlock XLA's CPU thread pool.
+    """
+    # Outside `jit` the answer for the batch is known, and a `cond` would compile again on every call.
+    if is_traced(needed) and is_traced(needed := across_lanes(jnp.any, needed)):
+        return lax.cond(needed, careful, quick)
+    return careful() if needed else quick()
+
+
+def across_lanes(reduce: Callable[..., Array], value: Array, data: Array = None) -> Array:
+    """One value for all the lanes of each `vmap` that does not map `data`: `reduce(values, axis=0)`."""
+    return _lane_reducer(reduce)(value, stop_gradient(data)) if is_traced(value) else value
+
+
+@functools.cache
+def _lane_reducer(reduce: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+    @jax.custom_batching.custom_vmap
+    def reducer(value: Array, data: Array) -> Array:
+        return value
+
+    @reducer.def_vmap
+    def _(axis_size: int, batched: Any, value: Array, data: Array) -> tuple[Array, bool]:
+        if batched[1]:
+            return reducer(value, data), batched[0]
+        return reducer(reduce(value, axis=0), data), False
+
+    return reducer

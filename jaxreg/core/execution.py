@@ -1,0 +1,109 @@
+"""Where, and in what precision, JAX runs the library's code."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.core.arrays import in_jax, namespace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# LLVM's higher levels add up to half to the compile time of these loops, and nothing to their speed.
+# JAX takes compiler options only on an outermost `jit`.
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Ask for the highest precision in every product: float32 means TF32 on a GPU, bfloat16 on a TPU."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if args and namespace(args[0]) is jnp:
+            use_xla()
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_dtype_promotion("standard"),  # a caller's strict rules are for the caller's own code
+            jax.numpy_rank_promotion("allow"),
+            np.errstate(all="ignore"),  # overflow and NaN are found in the results, and reported by name
+            _on_mesh_of(*args[:1]),
+        ):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def _on_mesh_of(X: Any = None) -> AbstractContextManager[Any]:
+    """With explicit sharding, arrays made along the way must be on the same mesh as a traced X."""
+    if isinstance(X, jax.core.Tracer) and (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
+        return jax.sharding.use_abstract_mesh(mesh)
+    return nullcontext()
+
+
+@contextmanager
+def eagerly(on_host: bool = True) -> Iterator[None]:
+    """Run JAX on concrete arrays now, with float64 available, even under a caller's transform.
+
+    `ensure_compile_time_eval` would do, but it compiles every constant inside a kernel separately.
+    """
+    use_xla()
+    place = jax.default_device("cpu") if on_host and _has_second_backend() else nullcontext()
+    with jax.core.eval_context(), jax.enable_x64(True), place:
+        yield
+
+
+def use_xla() -> None:
+    """Refuse in a forked child if the parent had started XLA's threads: the child would wait on them for ever."""
+    if _process_that_started_xla() != os.getpid():
+        raise RuntimeError(
+            "this process was forked after its parent had used JAX, which cannot run in it. Start workers "
+            'with multiprocessing.get_context("spawn") or "forkserver", or with joblib'
+        )
+
+
+@functools.cache
+def _process_that_started_xla() -> int:
+    return os.getpid()
+
+
+@functools.cache
+def _has_second_backend() -> bool:
+    allowed = jax.config.values["jax_platforms"]
+    return jax.default_backend() != "cpu" and (not allowed or "cpu" in allowed)
+
+
+def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit` with these static names, which runs `eagerly` and returns NumPy when given only NumPy."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        jitted = jax.jit(function, static_argnames=static)
+        outermost = jax.jit(function, static_argnames=static, compiler_options=_QUICK_TO_COMPILE)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            if in_jax(args, kwargs):
+                use_xla()
+                return jitted(*args, **kwargs)
+            with eagerly():
+                return jax.tree.map(np.asarray, outermost(*args, **kwargs))
+
+        return call
+
+    return decorate
+
+
+def fused(function: Callable[P, T]) -> Callable[P, T]:
+    """Plain Python for NumPy arrays, and `jax.jit` for JAX's: outside `jit`, each operation would compile by itself."""
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return (jitted if in_jax(*args, *kwargs.values()) else function)(*args, **kwargs)
+
+    return call

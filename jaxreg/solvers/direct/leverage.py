@@ -1,0 +1,154 @@
+"""Each row's residual and leverage at λ = 0, with their digits intact where the leverage is close to 1."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradient
+from jaxreg.core.control import fall_back
+from jaxreg.solvers.direct.spectrum import RidgeFamily
+
+
+class Block(NamedTuple):
+    """m rows. What scales with a row is multiplied by √share."""
+
+    share: Array  # (m,) of the weight
+    others: Array  # (m,) 1 − share
+    images: Array  # (m, r) in the unit images of the spectrum
+    slack: Array  # (m,) 1 − leverage; exactly 0 for a row that the fit passes through
+    misfit: Array  # (m, k) the residual
+    coordinates: Array  # (r, k) of y, the same in every block
+    doubt: Array | None = None  # (m,) how large a slack that was taken for 0 may really be
+
+    def map_rows(self, function: Callable[..., Array], *others: "Block") -> "Block":
+        """Apply `function` to each array that has a place for each row, with those of the `others`."""
+        blocks = (each._replace(coordinates=None) for each in (self, *others))
+        return jax.tree.map(function, *blocks)._replace(coordinates=self.coordinates)
+
+
+def fitted_blocks(family: RidgeFamily, lams: Array, size: int) -> Iterator[Block]:
+    """Every row once, in blocks of about `size` on the host, and in no particular order."""
+    sample, spectrum = family.sample, family.spectrum
+    eps = np.finfo(spectrum.values.dtype).eps
+    error = eps + spectrum.error(0)
+    saturated = spectrum.rank + sample.settings.fit_intercept >= stop_gradient(sample.moments.count)
+    least_lam = 0 if in_jax(lams) and not in_jax(spectrum.values) else stop_gradient(lams).min()
+
+    def is_blurred(block: Block) -> Array:
+        """(m,) where the rounding error of 1 − leverage shows, in spite of what the penalty adds to it."""
+        xp = namespace(block.slack, least_lam)
+        limit = xp.minimum(error ** (1 / 3), 0.25) * (block.others if sample.settings.fit_intercept else 1)
+        if xp is np and not np.count_nonzero(block.slack < limit):
+            return np.zeros(len(block.slack), bool)
+        lighter = (block.others * least_lam)[:, None]
+        added = (block.images**2 * lighter * spectrum.shrinks / (spectrum.values + lighter)).sum(1)
+        return (block.slack + added < limit) & ~saturated
+
+    def sharpened(rows: Block, numbers: Array, blocks: Iterable[Block]) -> Block:
+        rows, skew = _from_other_rows(rows, numbers, blocks, sample.settings.fit_intercept)
+        rounding = eps**2 * (1 + family.amplification()) * (rows.others if sample.settings.fit_intercept else 1)
+        exact = rows.slack < 64 * rounding + 8 * skew * (error + skew**0.5)
+        doubt = abs(rows.slack) * exact
+        return rows._replace(slack=rows.slack * ~exact, misfit=rows.misfit * ~exact[:, None], doubt=doubt)
+
+    blurred, numbers, start = [], [], 0
+    for block in _plain_blocks(family, size, saturated):
+        chosen = is_blurred(block)
+        if in_jax(chosen):  # the only block
+            yield _sharpened_in_place(block, chosen, sharpened)
+            continue
+        if count := np.count_nonzero(chosen):
+            blurred.append(_rows(block, chosen))
+            numbers.append(start + np.flatnonzero(chosen))
+        start += len(chosen)
+        if count < len(chosen):
+            yield _rows(block, ~chosen) if count else block
+    if blurred:
+        rows = blurred[0].map_rows(lambda *arrays: np.concatenate(arrays), *blurred[1:])
+        rows = sharpened(rows, np.concatenate(numbers), _plain_blocks(family, size, saturated))
+        for first in range(0, len(rows.slack), size):
+            yield _rows(rows, slice(first, first + size))
+
+
+def _plain_blocks(family: RidgeFamily, size: int, saturated: Array) -> Iterator[Block]:
+    """`saturated` says that there are as many parameters as rows, so the fit passes through them all."""
+    sample, spectrum = family.sample, family.spectrum
+    assert sample.rows is not None
+    coordinates, rest = (spectrum.coordinates / spectrum.values**0.5).T, sample.share_of_others
+    for share, images, y in family.images(size):
+        xp, fixed = namespace(share, images), stop_gradient(share)
+        if is_traced(y):  # y enters linearly, so this carries its derivative
+            coordinates = over_rows(images, y)
+        others = 1 - fixed if sample.rows.weights is None else xp.where(fixed > 0.5, rest, 1 - fixed)
+        slack = (others if sample.settings.fit_intercept else 1) - xp.einsum("mr,mr->m", images, images)
+        misfit = y - images @ coordinates
+        if in_jax(saturated) or saturated:
+            counts = ~saturated | (fixed == 0)
+            slack, misfit = slack * counts, misfit * counts[:, None]
+        yield Block(share, others, images, slack, misfit, coordinates)
+
+
+def _rows(block: Block, index: Array) -> Block:
+    return block.map_rows(lambda array: array[index])
+
+
+def _from_other_rows(rows: Block, numbers: Array, blocks: Iterable[Block], centred: bool) -> tuple[Block, Array]:
+    """These rows, with slack and misfit as sums in which nothing cancels; and the square (m,) of their skew.
+
+    The hat matrix H is a projection, so Hᵢᵢ·(1 − Hᵢᵢ) = Σ Hᵢⱼ², and Hᵢᵢ·residualᵢ = −Σ Hᵢⱼ·residualⱼ, over j ≠ i.
+    It should also leave each row's image as it is. The skew is how far rounding makes it miss, and is taken out.
+    """
+    xp = namespace(rows.images)
+
+    def with_constant(block: Block) -> Array:
+        return xp.concatenate([block.images, centred * stop_gradient(block.share)[:, None] ** 0.5], axis=1)
+
+    own, squares, products, projected, start = with_constant(rows), 0, 0, 0, 0
+    for block in blocks:
+        hat = (images := with_constant(block)) @ own.T
+        projected = projected + over_rows(hat, images)
+        hat = hat * (np.arange(start, start := start + len(hat))[:, None] != numbers)
+        squares, products = squares + (hat**2).sum(0), products + over_rows(hat, block.misfit)
+    leverage, skew = xp.maximum((own**2).sum(1), 0.5), projected - own
+    skew = skew - own * ((own * skew).sum(1) / leverage)[:, None]  # a part along the row only scales Hᵢᵢ
+    missed = (skew**2).sum(1)
+    slack, misfit = (squares - missed) / leverage, -products / leverage[:, None]
+    return rows._replace(images=(own - skew)[:, :-1], slack=slack, misfit=misfit), missed
+
+
+def _sharpened_in_place(block: Block, chosen: Array, sharpened: Callable[..., Block]) -> Block:
+    """For JAX arrays. Rows are picked and put back by products, which work however the rows are sharded."""
+    n, r = block.images.shape
+
+    def careful() -> Block:
+        # The leverages add up to at most r + 1, so only this many can be over 3/4.
+        numbers = jnp.nonzero(_replicated(chosen), size=min(n, 4 * (r + 1) // 3), fill_value=-1)[0]
+        picks = ((jnp.arange(n)[:, None] == numbers) & chosen[:, None]).astype(block.slack.dtype)
+        rows = sharpened(block.map_rows(lambda array: over_rows(picks, array)), numbers, [block])
+        return block._replace(
+            images=jnp.where(chosen[:, None], picks @ rows.images, block.images),
+            slack=jnp.where(chosen, picks @ rows.slack, block.slack),
+            misfit=jnp.where(chosen[:, None], picks @ rows.misfit, block.misfit),
+            doubt=picks @ rows.doubt,
+        )
+
+    return fall_back(chosen.any(), careful, lambda: block._replace(doubt=jnp.zeros_like(block.slack)))
+
+
+def over_rows(left: Array, right: Array) -> Array:
+    """Σᵢ leftᵢ ⊗ rightᵢ. Rows that are sharded explicitly must be told where their sum goes."""
+    if not in_jax(left, right):
+        return np.tensordot(left, right, (0, 0))
+    return jnp.tensordot(left, right, (0, 0), out_sharding=_everywhere(right))
+
+
+def _replicated(array: Array) -> Array:
+    return array if (sharding := _everywhere(array)) is None else jax.reshard(array, sharding)
+
+
+def _everywhere(like: Array) -> jax.NamedSharding | None:
+    mesh = jax.typeof(like).sharding.mesh
+    return jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None

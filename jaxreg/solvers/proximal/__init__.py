@@ -1,0 +1,1 @@
+"""Fits with a penalty that is not smooth, each with a certificate."""

@@ -1,0 +1,1 @@
+"""Standard errors, tests and diagnostics of least squares."""

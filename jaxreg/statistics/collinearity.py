@@ -1,0 +1,134 @@
+"""Find which columns depend on each other, exactly or nearly, and what the data determines in spite of it."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.core.linalg import solve_triangle
+from jaxreg.data.factor import triangularise
+from jaxreg.data.sample import Sample
+from jaxreg.solvers.direct.orthogonal import null_space
+from jaxreg.statistics.dependencies import Collinearity, Combination, Dependency, Relation
+
+# A unit combination of scaled columns with a smaller sd is a near dependence; its condition index is over 30.
+NEARLY = 1 / 30
+
+
+def diagnose(sample: Sample, r: np.ndarray | None = None) -> Collinearity:
+    """Diagnose concrete data. `r` is `sample.factor().r`, if the caller has it already."""
+    names, p = sample.settings.names, len(sample.scale)
+    if sample.by_columns:
+        return Collinearity(np.inf, (Dependency(tuple(range(p)), (), ()),), names, None)
+    r = np.asarray(sample.factor().r if r is None else r, float)
+    kept, constant = np.flatnonzero(sample.varies), np.flatnonzero(~sample.varies)
+    singular = np.linalg.svd(r[:, kept], compute_uv=False) if len(kept) else np.ones(1)
+    exact, near = _Ties(constant, np.zeros((len(constant), p))), _Ties(kept[:0], np.zeros((0, p)))
+    if singular[-1] <= sample.noise[kept].max(initial=0):  # otherwise nothing is lost in rounding
+        exact = _Ties(*map(np.concatenate, zip(exact, _exact_ties(r, kept, sample.noise, singular), strict=True)))
+    if singular[-1] < NEARLY:
+        near = _near_ties(r, np.setdiff1d(kept, exact.columns))
+
+    relations = [*_relations(sample, exact, np.zeros(len(exact.columns))), *_relations(sample, near, near.misfit(r))]
+    # A column that is a sum of others passes its coefficient on to them.
+    passed_on = np.concatenate([exact.terms + exact.terms[:, near.columns] @ near.terms, near.terms])
+    groups = _groups(relations, passed_on * _unit_ratios(sample, [each.column for each in relations]))
+    cond = np.inf if len(exact.columns) > len(constant) else float(singular[0] / singular[-1])
+    return Collinearity(cond, groups, names, exact.combinations())
+
+
+class _Ties(NamedTuple):
+    """Each of some scaled columns as a sum of others."""
+
+    columns: np.ndarray  # (m,)
+    terms: np.ndarray  # (m, p)
+
+    def combinations(self) -> np.ndarray:
+        """(p, m) each column less its terms."""
+        combinations = -self.terms.T
+        combinations[self.columns, np.arange(len(self.columns))] = 1
+        return combinations
+
+    def misfit(self, r: np.ndarray) -> np.ndarray:
+        """(m,) the sd of what each sum misses."""
+        return np.linalg.norm(r @ self.combinations(), axis=0)
+
+
+def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np.ndarray) -> _Ties:
+    """By the solver's own rule for rank, so that the two agree."""
+    basis = null_space(np.linalg.qr(r[:, kept], mode="r"), np.asarray(noise[kept], float))
+    basis = basis[:, basis.any(axis=0)]
+    pivots = _pivots(basis)
+    terms = np.zeros((len(pivots), len(r)))
+    terms[:, kept] = -np.linalg.solve(basis[pivots].T, basis.T)
+    terms[:, kept[pivots]] = 0
+    # Rounding leaves traces of one dependence in another, as large as the noise over the next singular value.
+    blur = 8 * noise.max() / singular[max(len(kept) - len(pivots) - 1, 0)]
+    terms *= abs(terms) > np.minimum(blur, 1e-2 * abs(terms).max(axis=0, initial=0))
+    ties = _Ties(kept[pivots], terms)
+    # A near dependence close by blurs the multipliers, which are sharp again on their own columns.
+    for i in np.flatnonzero(ties.misfit(r) > noise @ abs(ties.combinations()) / 16):
+        used = np.flatnonzero(terms[i])
+        terms[i, used] = np.linalg.lstsq(r[:, used], r[:, ties.columns[i]])[0]
+    return ties
+
+
+def _near_ties(r: np.ndarray, kept: np.ndarray) -> _Ties:
+    variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring blurs nothing near NEARLY
+    columns = kept[_pivots(combinations[:, variances < NEARLY**2])]
+    others = np.setdiff1d(kept, columns)
+    ties = _Ties(columns, np.zeros((len(columns), len(r))))
+    ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
+    # A term smaller than what the whole sum misses is chance, not structure.
+    size = abs(ties.terms)
+    least = np.minimum(ties.misfit(r), size.max(axis=1) / 10)
+    return ties._replace(terms=ties.terms * (size >= least[:, None]))
+
+
+def _pivots(basis: np.ndarray) -> np.ndarray:
+    """The m rows of a basis (p, m) to solve for: by pivoted Gram-Schmidt, with later rows preferred."""
+    units, left, pivots = np.zeros((basis.shape[1],) * 2), (basis**2).sum(axis=1), []
+    for step in range(len(units)):
+        pivots.append(np.flatnonzero(left >= left.max() / 4)[-1])
+        row = basis[pivots[-1]] - (units @ basis[pivots[-1]]) @ units
+        units[step] = row / np.linalg.norm(row)
+        left -= (basis @ units[step]) ** 2
+        left[pivots[-1]] = -np.inf
+    return np.sort(np.array(pivots, int))
+
+
+def _unit_ratios(sample: Sample, columns: Iterable[int]) -> np.ndarray:
+    """(m, p) what turns the terms of these scaled columns into the user's units."""
+    return sample.scale[list(columns), None] / sample.scale
+
+
+def _relations(sample: Sample, ties: _Ties, residuals: np.ndarray) -> Iterator[Relation]:
+    mean, size = sample.moments.x_mean, abs(sample.moments.x_mean) + sample.scale
+    all_terms = ties.terms * _unit_ratios(sample, ties.columns)
+    for column, terms, residual in zip(ties.columns, all_terms, residuals, strict=True):
+        constant = mean[column] - terms @ mean
+        # What a near relation misses, or what rounding in the multipliers makes of the means, is no constant.
+        blur = residual * sample.scale[column] + sample.noise[terms != 0].max(initial=0) * (abs(terms) @ size)
+        yield Relation(int(column), _nonzero(terms), float(constant) if abs(constant) > blur else 0.0, float(residual))
+
+
+def _groups(relations: list[Relation], passed_on: np.ndarray) -> tuple[Dependency, ...]:
+    """Gather the relations that share a column. Row i of `passed_on` (m, p) belongs to relation i."""
+    group_of = np.arange(passed_on.shape[1])
+    for relation in relations:
+        group_of[np.isin(group_of, group_of[list(relation.terms)])] = group_of[relation.column]
+    solved_for = np.array([relation.column for relation in relations], int)
+    groups = []
+    for group in set(group_of[solved_for]):
+        columns, members = np.flatnonzero(group_of == group), np.flatnonzero(group_of[solved_for] == group)
+        determined = [
+            {j: 1.0} | {int(solved_for[i]): share for i, share in _nonzero(passed_on[:, j]).items()}
+            for j in np.setdiff1d(columns, solved_for).tolist()
+        ]
+        groups.append(Dependency(tuple(columns.tolist()), tuple(relations[i] for i in members), tuple(determined)))
+    return tuple(sorted(groups, key=lambda group: (not group.exact, group.columns)))
+
+
+def _nonzero(vector: np.ndarray) -> Combination:
+    places = np.flatnonzero(vector)
+    return dict(zip(places.tolist(), vector[places].tolist(), strict=True))

@@ -1,0 +1,112 @@
+"""What was found of the dependencies among columns, and how it reads in words."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.checks.labels import Names, chosen, describe_columns
+from jaxreg.core.console import encodable, with_plain_symbols
+from jaxreg.stored import stored
+
+_SEVERE = 1e-3  # a relation that misses less than this leaves the single coefficients meaningless
+_MOST_TERMS, _MOST_SUMS, _MOST_GROUPS = 8, 4, 10  # in print
+
+Combination = dict[int, float]  # a multiplier for each of some columns, in the user's units
+
+
+@stored
+class Relation(NamedTuple):
+    """X[:, column] = constant + Σⱼ termsⱼ·X[:, j], but for `residual` of its sd, which is 0 if it is exact."""
+
+    column: int
+    terms: Combination
+    constant: float
+    residual: float
+
+
+@stored
+class Dependency(NamedTuple):
+    """Columns tied together by `relations`. Of their coefficients, the data fixes only the `determined` sums."""
+
+    columns: tuple[int, ...]
+    relations: tuple[Relation, ...]
+    determined: tuple[Combination, ...]
+
+    @property
+    def exact(self) -> bool:
+        return not any(relation.residual for relation in self.relations)
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Collinearity:
+    """`cond` is that of the centred, scaled columns that vary: infinite if they depend on each other exactly."""
+
+    cond: float
+    dependencies: tuple[Dependency, ...]
+    feature_names: Names
+    # (p, m) the combinations of scaled columns that are constant. None if there are more columns than rows.
+    null: np.ndarray | None = field(repr=False)
+
+    @property
+    def exact_relations(self) -> list[Relation]:
+        return [each for group in self.dependencies for each in group.relations if not each.residual]
+
+    def describe(self, coef: np.ndarray | None = None) -> str:
+        """A line for each dependency. Given `coef` (p,), it also has the values of the determined sums."""
+        if self.null is None:
+            return "There are more columns than rows, so the data alone determines no single coefficient."
+        lines = [_sentence(group, self.feature_names, coef) for group in self.dependencies[:_MOST_GROUPS]]
+        if rest := self.dependencies[_MOST_GROUPS:]:
+            columns = describe_columns([j for group in rest for j in group.columns], self.feature_names)
+            lines.append(f"Further dependencies involve {columns}.")
+        return with_plain_symbols("\n".join(lines)) or "No columns depend on each other."
+
+    def __str__(self) -> str:
+        return encodable(self.describe())
+
+
+def label(column: int, names: Names) -> str:
+    return names[column] if names and chosen(names) else f"x{column}"
+
+
+def _sentence(group: Dependency, names: Names, coef: np.ndarray | None) -> str:
+    subject = describe_columns(group.columns, names)
+    subject = subject[0].upper() + subject[1:]
+    if not group.determined:
+        return f"{subject} is constant, so the data says nothing of its coefficient."
+    # Show only the digits that the closest relation bears out.
+    closest = min(relation.residual for relation in group.relations)
+    digits = int(np.clip(-np.log10(closest + 1e-16), 3, 6))
+
+    def equation(relation: Relation) -> str:
+        left = label(relation.column, names)
+        right = _sum({label(j, names): share for j, share in relation.terms.items()}, digits, relation.constant)
+        return f"{left} ≈ {right}, to {relation.residual:.0e} of its sd" if relation.residual else f"{left} = {right}"
+
+    def determined(combination: Combination) -> str:
+        value = "" if coef is None else f" = {sum(coef[j] * share for j, share in combination.items()):.6g}"
+        return _sum({f"β[{label(j, names)}]": share for j, share in combination.items()}, digits) + value
+
+    manner = "depend on each other exactly" if group.exact else "nearly depend on each other"
+    equations = _some([equation(each) for each in group.relations[:_MOST_SUMS]], len(group.relations))
+    sums = _some([determined(each) for each in group.determined[:_MOST_SUMS]], len(group.determined))
+    multipliers = {f"{share:.{digits}g}" for share in group.determined[0].values()}
+    what = "these sums" if group.determined[1:] else "the sum" if multipliers == {"1"} else "this combination"
+    if max(relation.residual for relation in group.relations) < _SEVERE:
+        return f"{subject} {manner} ({equations}). Only {what} of their coefficients can be trusted: {sums}."
+    return f"{subject} {manner} ({equations}). The data fixes {what} of their coefficients better than each: {sums}."
+
+
+def _some(shown: list[str], count: int) -> str:
+    return "; ".join(shown) + (f"; and {count - len(shown)} more" if count > len(shown) else "")
+
+
+def _sum(terms: dict[str, float], digits: int, constant: float = 0) -> str:
+    parts = [f"{constant:.{digits}g}"] if constant else []
+    for name, share in list(terms.items())[:_MOST_TERMS]:
+        size = f"{abs(share):.{digits}g}"
+        sign = ("- " if parts else "-") if share < 0 else ("+ " if parts else "")
+        parts.append(f"{sign}{'' if size == '1' else size + '·'}{name}")
+    return " ".join(parts) + (f" + {len(terms) - _MOST_TERMS} more terms" if len(terms) > _MOST_TERMS else "")
