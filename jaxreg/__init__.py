@@ -7,6 +7,7 @@ from jaxreg.stored import register_released_modules
 
 if TYPE_CHECKING:
     from jaxreg import losses as losses
+    from jaxreg import penalties as penalties
     from jaxreg import plots as plots
     from jaxreg import prox as prox
     from jaxreg.cli.model import load as load
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from jaxreg.status import RankWarning as RankWarning
     from jaxreg.status import Status as Status
 
-_SUBMODULES = ("losses", "plots", "prox")
+_SUBMODULES = ("losses", "penalties", "plots", "prox")
 _EXPORTS = {
     "cli.model": ("load",),
     "data.features": ("polynomial_features",),

@@ -1,27 +1,116 @@
-"""The objective that every fit minimises, as pure functions for `jax.grad`.
+"""The objective that every fit minimises, as pure functions for `jax.grad`, and the losses that it is built from.
 
-`params` is a `Params` (or a `Fit`), X is (n, p) and y is (n,) or (n, k); the losses of k targets add
-up. The options and their defaults are those of the fits, so a loop over `ridge` ends at `jaxreg.ridge`'s
-answer. On minibatches pass `standardize=X.std(0)` of all the rows, or each batch is scaled by its own.
+The options and their defaults are those of the fits, so a loop over `ridge` ends at `jaxreg.ridge`'s answer.
+On minibatches pass `standardize=X.std(0)` of all the rows, or each batch is scaled by its own.
 """
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.frames import as_matrix, as_numbers, as_targets
-from jaxreg.checks.labels import Names, column_names, in_column_order, require_aligned
+from jaxreg.checks.labels import Names, column_names, in_column_order, is_sparse, require_aligned
 from jaxreg.checks.options import read_option, split_infinite
 from jaxreg.checks.weights import clear_masked_rows
 from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, namespace, select
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
+from jaxreg.core.linalg import sd_from
+from jaxreg.data.moments import measure
+from jaxreg.data.rows import Rows
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.regulariser import read_regulariser
 from jaxreg.prediction import predict
 from jaxreg.results import Fit, Params
 
+T = TypeVar("T", bound=Callable[..., Any])
 
+__all__ = ["Loss", "Squared", "elastic_net", "lasso", "mse", "ridge"]
+
+
+class Loss(ABC):
+    """A loss for each prediction, for `train(loss=…)`. Subclass it as a frozen dataclass, and write `value`."""
+
+    @abstractmethod
+    def value(self, predictions: Array, targets: Array) -> Array:
+        """The loss of each prediction, in the shape of `predictions`."""
+
+    def derivatives(self, predictions: Array, targets: Array) -> tuple[Array, Array]:
+        """The first and the second derivative of `value` in each prediction."""
+        first = jax.grad(lambda predictions: self.value(predictions, targets).sum())
+        return jax.jvp(first, (predictions,), (jnp.ones_like(predictions),))
+
+    def score(self, predictions: Array, targets: Array) -> Array:
+        """What a held-out prediction counts for. The mean of these is the error that cross-validation reports."""
+        return self.value(predictions, targets)
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """(prediction − target)² / 2, the default. It alone can be minimised from a summary of the rows."""
+
+    def value(self, predictions: Array, targets: Array) -> Array:
+        return self.score(predictions, targets) / 2
+
+    def score(self, predictions: Array, targets: Array) -> Array:
+        return (predictions - targets) ** 2
+
+    def from_products(self, z: Array, gram_z: Array, xty: Array, variance: Array) -> Array:
+        """The mean loss of the coefficients z (…, p) on centred rows, from G·z, Xᵀy and the variance of y."""
+        return (variance - (z * (2 * xty - gram_z)).sum(-1)) / 2
+
+    def duality_gap(self, mean_loss: Array, shrink: Array) -> Array:
+        """The loss's part of the gap, when the dual point is the residual times `shrink`."""
+        return (1 - shrink) ** 2 * mean_loss
+
+
+SQUARED = Squared()
+
+
+@dataclass(frozen=True)
+class _Function(Loss):
+    function: Callable[[Array, Array], Array]
+
+    def value(self, predictions: Array, targets: Array) -> Array:
+        return self.function(predictions, targets)
+
+
+def read_loss(loss: Any) -> Loss:
+    """From a caller's `loss`: None, a `Loss`, or an elementwise function."""
+    if loss is None:
+        return SQUARED
+    if not isinstance(loss, Loss) and (not callable(loss) or isinstance(loss, type)):
+        raise ValueError(f"loss must be a function of (predictions, targets), such as optax.huber_loss, not {loss!r}")
+    if not isinstance(loss, Hashable):
+        raise ValueError(f"loss selects a compiled loop, so it must be hashable: freeze {type(loss).__name__}")
+    return loss if isinstance(loss, Loss) else _Function(loss)
+
+
+def _documented(function: T) -> T:
+    """`documented`, for functions that take a model and cannot take a `Summary`."""
+    return documented(
+        function,
+        params="A `Params` or a `Fit`: `coef` (p,) and a scalar `intercept`, or (k, p) and (k,).",
+        X="(n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix.",
+        y="(n,) target, or (n, k). The losses of k targets add up.",
+        fit_intercept="If False, b is 0 whatever `params` holds.",
+        options="Those of `elastic_net`.",
+    )
+
+
+@_documented
 def mse(params: Params, X: Any, y: Any, *, fit_intercept: bool = True, sample_weight: Any = None) -> Array:
-    """mean_w[(y − Xβ − b)²] / 2. Without `fit_intercept`, b is 0 whatever `params` holds.
+    """mean_w[(y − Xβ − b)²] / 2.
+
+    Args:
+
+    Returns:
+        A scalar.
 
     >>> float(mse(Params([1.0], 0.0), [[1.0], [2.0]], [1.0, 4.0]))
     1.0
@@ -29,16 +118,31 @@ def mse(params: Params, X: Any, y: Any, *, fit_intercept: bool = True, sample_we
     return elastic_net(params, X, y, 0.0, fit_intercept=fit_intercept, sample_weight=sample_weight, standardize=False)
 
 
+@_documented
 def ridge(params: Params, X: Any, y: Any, lam: Any, **options: Any) -> Array:
-    """mse + lam·Σ fⱼ·βⱼ² / 2, with the options of `elastic_net`."""
+    """mse + lam·Σ fⱼ·βⱼ² / 2.
+
+    Args:
+
+    Returns:
+        A scalar.
+    """
     return elastic_net(params, X, y, lam, 0.0, **options)
 
 
+@_documented
 def lasso(params: Params, X: Any, y: Any, lam: Any, **options: Any) -> Array:
-    """mse + lam·Σ fⱼ·|βⱼ|, with the options of `elastic_net`. Its gradient never gives zeros: see `prox.proximal`."""
+    """mse + lam·Σ fⱼ·|βⱼ|. Its gradient never gives exact zeros: see `prox.proximal`.
+
+    Args:
+
+    Returns:
+        A scalar.
+    """
     return elastic_net(params, X, y, lam, 1.0, **options)
 
 
+@_documented
 @precise
 def elastic_net(
     params: Params,
@@ -47,12 +151,21 @@ def elastic_net(
     lam: Any,
     l1_ratio: Any = 0.5,
     *,
+    penalty: Penalty | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> Array:
-    """mse + lam·Σ fⱼ·(l1_ratio·|βⱼ| + (1 − l1_ratio)·βⱼ² / 2), with βⱼ in the units that `standardize` sets.
+    """mse + lam·Σ fⱼ·(l1_ratio·|βⱼ| + (1 − l1_ratio)·βⱼ² / 2).
+
+    Args:
+
+    Returns:
+        A scalar. It is NaN if a traced option or weight is unusable.
+
+    Raises:
+        ValueError: If shapes or labels do not match, or a concrete option is out of range.
 
     >>> float(elastic_net(Params([2.0], 0.0), [[-1.0], [1.0]], [-2.0, 2.0], 0.5))
     1.0
@@ -68,28 +181,26 @@ def elastic_net(
         factor = _read(factor, "penalty_factor", (p,), X)
     lam, l1_ratio = _read(lam, "lam", (), X), _read(l1_ratio, "l1_ratio", (), X, most=1)
     if isinstance(standardize, bool | np.bool_):
-        scales = _spread(X, weights, fit_intercept) if standardize else 1
+        scales = _column_sd(X, weights, fit_intercept) if standardize else 1
     else:
         scales = _read(in_column_order(standardize, names, "standardize"), "standardize", (p,), X)
+    regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, False, X.dtype).scaled(factor, factor)
 
-    residual = y - predict(model, X)
     coef = _like(model.coef, X)
-    beta = coef * scales
-    size = namespace(beta).sign(beta) * beta  # |β|, with slope 0 at 0 where `abs` has 1
-    penalty = factor * (l1_ratio * size + (1 - l1_ratio) * beta**2 / 2)
-    loss = _mean(residual**2, weights).sum() / 2 + lam * penalty.sum()
-    return loss if included is None else loss + select(((coef != 0) & ~included).any(), np.inf, 0.0)
+    objective = _mean(SQUARED.value(predict(model, X), y), weights).sum() + lam * regulariser.value(coef * scales).sum()
+    return objective if included is None else objective + select(((coef != 0) & ~included).any(), np.inf, 0.0)
 
 
 def _mean(values: Array, weights: Array | None) -> Array:
     return values.mean(axis=0) if weights is None else weights @ values / weights.sum()
 
 
-def _spread(X: Array, weights: Array | None, centred: bool) -> Array:
-    """(p,) each column's sd, or its root mean square."""
-    variance = _mean((X - _mean(X, weights) if centred else X) ** 2, weights)
-    # The slope of √ is infinite at a constant column.
-    return (variance > 0) * namespace(variance).where(variance > 0, variance, 1) ** 0.5
+def _column_sd(X: Array, weights: Array | None, centred: bool) -> Array:
+    """(p,) by the fits' own reduction, so that the two agree. Without an intercept it is the root mean square."""
+    moments = measure(
+        Rows(X.tocsr() if is_sparse(X) else X, namespace(X).zeros((X.shape[0], 1), X.dtype), weights), True
+    )
+    return sd_from((moments if centred else moments.uncentred()).x_variance)
 
 
 def _read_model(params: Params, X: Any, y: Any, names: Names, fit_intercept: bool) -> tuple[Array, Array, Any]:

@@ -52,7 +52,7 @@ def predict(model: Any, X: Array) -> Array:
     """(n, …) X·coef + intercept, in X's precision and at least float32, for a `Params`, `Fit` or `Path`."""
     xp = jnp if isinstance(X, jax.Array) or is_traced(model.coef, model.intercept) else np
     dtype = floating_type(X, model.coef) if isinstance(X, jax.Array) else float
-    centre, level = _centre_of(model), model.intercept
+    centre, at_origin = _centre_of(model), model.intercept
     if centre is not None and not (xp is np and model.coef.dtype == np.float64):
         if xp is np or is_sparse(X):  # float64 can hold the exact intercept
             origin = np.zeros(X.shape[1])
@@ -62,9 +62,11 @@ def predict(model: Any, X: Array) -> Array:
             X = X.astype(dtype) - jnp.asarray(origin, dtype)
         else:
             X = X - (origin := exact_in_float32(offset_of(X.astype(float, copy=False))))
-        level = predict_at(model, origin)
-    coef, level = (xp.asarray(each, None if xp is jnp and dtype is float else dtype) for each in (model.coef, level))
-    return (X @ coef.reshape(-1, X.shape[1]).T).reshape(X.shape[0], *level.shape) + level
+        at_origin = predict_at(model, origin)
+    coef, at_origin = (
+        xp.asarray(each, None if xp is jnp and dtype is float else dtype) for each in (model.coef, at_origin)
+    )
+    return (X @ coef.reshape(-1, X.shape[1]).T).reshape(X.shape[0], *at_origin.shape) + at_origin
 
 
 def predict_at(model: Any, point: Array) -> Array:
@@ -85,10 +87,10 @@ def _about_centre(
     x = stop_gradient(x).reshape(*x.shape[:-1], *(1,) * (coef.ndim - x.ndim), -1)
     plain = (coef * x).sum(-1) + intercept
     agrees = abs(prediction - plain) <= 8 * eps * (abs(coef * x).sum(-1) + abs(intercept))
-    level = namespace(agrees).where(agrees, prediction, plain)
+    at_origin = namespace(agrees).where(agrees, prediction, plain)
     if not is_source:  # the caller may have changed the parameters, so the derivative must be theirs
-        level = stop_gradient(level) + (plain - stop_gradient(plain))
-    return level + (coef * (point - x)).sum(-1)
+        at_origin = stop_gradient(at_origin) + (plain - stop_gradient(plain))
+    return at_origin + (coef * (point - x)).sum(-1)
 
 
 _about_centre_in_jax = jax.jit(_about_centre, static_argnums=6)

@@ -1,4 +1,4 @@
-"""The proximal operator of the L1 penalty, and the optax transformation built on it."""
+"""The proximal operator of the L1 penalty, and the optax transformation that adds a penalty to any optimiser."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,47 +7,49 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Number
 from jaxreg.core.execution import precise
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.l1 import soft_threshold
+from jaxreg.penalties.regulariser import Regulariser, read_regulariser
 from jaxreg.results import Params
 
-if TYPE_CHECKING:  # the L1 solvers import this file, and need no optax
+if TYPE_CHECKING:  # optax is slow to import, and `soft_threshold` does not need it
     import optax
 
-
-def soft_threshold(x: Array, threshold: Array, *, positive: Array = False) -> Array:
-    """sign(x)·max(|x| − threshold, 0), the minimiser of (z − x)²/2 + threshold·|z|; over z ≥ 0 if `positive`.
-
-    >>> soft_threshold(jnp.array([-3.0, 0.5, 2.0]), 1.0).tolist()
-    [-2.0, 0.0, 1.0]
-    """
-    return x - jnp.clip(x, jnp.where(positive, -jnp.inf, -threshold), threshold)
-
-
-def proximal_point(params: Any, grads: Any, l1: Any, step_size: Array) -> Any:
-    """A gradient step, then the soft threshold. The first three are pytrees of one structure."""
-    return jax.tree.map(lambda x, g, weight: soft_threshold(x - step_size * g, step_size * weight), params, grads, l1)
+__all__ = ["ProximalState", "proximal", "soft_threshold"]
 
 
 class ProximalState(NamedTuple):
-    solution: Any  # the proximal point: the parameters to use, with exact zeros
+    """The state of `proximal`. `solution` is the proximal point: the parameters to use, with exact zeros."""
+
+    solution: Any
     inner: Any
     count: Array
 
 
 def proximal(
-    optimizer: "optax.GradientTransformation", l1: Any, step_size: Array | Callable[[Array], Array]
+    optimizer: "optax.GradientTransformation",
+    l1: Any,
+    step_size: Number | Callable[[Array], Number],
+    *,
+    penalty: Penalty | None = None,
 ) -> "optax.GradientTransformationExtraArgs":
     """Make `optimizer` minimise f + Σ l1·|params|, given the gradients of the smooth part f alone.
 
     Thresholding after an Adam step solves another problem. Instead the optimiser is given the gradient
-    mapping (x − prox(x − t∇f)) / t, which vanishes exactly at the solution. Read the answer from
-    `state.solution`: the parameters themselves only approach its zeros.
+    mapping (x − prox(x − t∇f)) / t, which vanishes exactly at the solution.
 
-    `l1` is a pytree like the parameters, or one weight for every leaf; for `Params` that one weight, a
-    number or (p,), is for `coef` alone. `step_size` is t, below 1 / (the largest curvature of f); with
-    noisy gradients, give a decaying schedule. For L-BFGS or a line search, pass f's `value` and `value_fn`
-    to `update` as optax asks: the optimiser then sees the forward-backward envelope.
+    Args:
+        optimizer: Any optax optimiser. For L-BFGS or a line search, pass f's `value` and `value_fn` to `update`
+            as optax asks: the optimiser then sees the forward-backward envelope.
+        l1: A pytree like the parameters, or one weight for every leaf. For `Params` that one weight, a number
+            or (p,), is for `coef` alone.
+        step_size: t, below 1 / (the largest curvature of f). With noisy gradients, give a decaying schedule.
+        penalty: A norm P, to add P(l1·leaf) along the last axis of each leaf instead; for `Params`, of `coef`.
+
+    Returns:
+        An optax optimiser. Read the answer from `state.solution`: the parameters only approach its zeros.
 
     >>> import optax
     >>> optimizer, x = proximal(optax.sgd(1.0), l1=1.0, step_size=1.0), jnp.zeros(2)
@@ -66,19 +68,38 @@ def proximal(
     def update(grads: Any, state: ProximalState, params: Any = None, **extra: Any) -> tuple[Any, ProximalState]:
         if params is None:
             raise ValueError("proximal needs the parameters: call update(grads, state, params)")
-        weights, t = _weights_like(params, l1), step_size(state.count) if callable(step_size) else step_size
-        solution = optax.tree.cast_like(proximal_point(params, grads, weights, t), params)
+        regularisers = regularisers_like(params, l1, penalty)
+        t = step_size(state.count) if callable(step_size) else step_size
+        solution = optax.tree.cast_like(proximal_point(params, grads, regularisers, t), params)
         if searches_lines(state.inner) and "value_fn" in extra:
-            envelope = _envelope(extra["value_fn"], weights, t)
+            envelope = _envelope(extra["value_fn"], regularisers, t)
             value, direction = jax.value_and_grad(envelope)(params)
             extra |= {"value": value, "grad": direction, "value_fn": envelope}
         else:
-            # The gradient mapping, in a form without the cancellation in x − prox(…).
-            direction = jax.tree.map(lambda x, g, w: g + jnp.clip(x / t - g, -w, w), params, grads, weights)
+            direction = jax.tree.map(lambda x, g, each: each.gradient_mapping(x, g, t), params, grads, regularisers)
         updates, inner_state = inner.update(optax.tree.cast_like(direction, grads), state.inner, params, **extra)
         return updates, ProximalState(solution, inner_state, optax.safe_increment(state.count))
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def proximal_point(params: Any, grads: Any, regularisers: Any, step_size: Number) -> Any:
+    """A gradient step, then the prox, for each leaf."""
+    return jax.tree.map(lambda x, g, each: each.proximal_step(x, g, step_size), params, grads, regularisers)
+
+
+def regularisers_like(params: Any, l1: Any, penalty: Penalty | None) -> Any:
+    """A `Regulariser` in the place of each leaf of `params`."""
+
+    def for_leaf(x: Array, weight: Number, penalty: Penalty | None) -> Regulariser:
+        dtype = jnp.result_type(x)
+        return read_regulariser(penalty, jnp.broadcast_to(jnp.asarray(weight, dtype), jnp.shape(x)), 0, False, dtype)
+
+    if jax.tree.structure(l1) != jax.tree.structure(params):  # type: ignore[operator]
+        l1 = Params(l1, 0.0) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
+    if isinstance(params, Params):
+        return Params(*map(for_leaf, params, l1, (penalty, None)))  # type: ignore[arg-type]
+    return jax.tree.map(lambda x, weight: for_leaf(x, weight, penalty), params, l1)
 
 
 def searches_lines(state: Any) -> bool:
@@ -89,25 +110,17 @@ def searches_lines(state: Any) -> bool:
     return any(isinstance(node, kinds) for node in jax.tree.leaves(state, lambda node: isinstance(node, kinds)))
 
 
-def _weights_like(params: Any, l1: Any) -> Any:
-    if jax.tree.structure(l1) != jax.tree.structure(params):  # type: ignore[operator]
-        l1 = Params(l1, 0.0) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
-    return jax.tree.map(
-        lambda x, weight: jnp.broadcast_to(jnp.asarray(weight, jnp.result_type(x)), jnp.shape(x)), params, l1
-    )
+def _envelope(smooth: Callable[[Any], Array], regularisers: Any, t: Number) -> Callable[[Any], Array]:
+    """min over z of f(x) + ∇f(x)·(z − x) + ‖z − x‖² / 2t + penalty(z): smooth, with the minimisers of f + penalty."""
 
-
-def _envelope(smooth: Callable[[Any], Array], l1: Any, t: Array) -> Callable[[Any], Array]:
-    """min over z of f(x) + ∇f(x)·(z − x) + ‖z − x‖² / 2t + Σ l1·|z|: smooth, with the minimisers of f + Σ l1·|x|."""
-
-    def model(x: Array, g: Array, weight: Array, z: Array) -> Array:
-        return (g * (z - x) + (z - x) ** 2 / (2 * t) + weight * jnp.abs(z)).sum()
+    def model(x: Array, g: Array, regulariser: Regulariser, z: Array) -> Array:
+        return (g * (z - x) + (z - x) ** 2 / (2 * regulariser.steps(t)) + regulariser.terms(z)).sum()
 
     def envelope(params: Any) -> Array:
         value, grads = jax.value_and_grad(smooth)(params)
-        best = lax.stop_gradient(proximal_point(params, grads, l1, t))
-        gain = sum(jax.tree.leaves(jax.tree.map(model, params, grads, l1, best)))
-        penalised = sum(weight.sum() for weight in jax.tree.leaves(l1)) > 0
+        best = lax.stop_gradient(proximal_point(params, grads, regularisers, t))
+        gain = sum(jax.tree.leaves(jax.tree.map(model, params, grads, regularisers, best)))
+        penalised = sum(jax.tree.leaves(jax.tree.map(lambda _, each: each.l1.sum(), params, regularisers))) > 0
         return value + jnp.where(penalised, gain, 0).astype(value.dtype)
 
     return envelope

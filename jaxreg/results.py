@@ -48,7 +48,17 @@ class _Solution:
 
     @precise
     def predict(self, X: Any) -> Array:
-        """(n,) or (n, k) predictions, after any leading λ or `vmap` axes. A data frame is matched by name."""
+        """X·coef + intercept.
+
+        Args:
+            X: (n, p) rows, or (n,) for a model of one column. A data frame is matched by name.
+
+        Returns:
+            (n,) or (n, k), after any leading λ or `vmap` axes.
+
+        Raises:
+            ValueError: If X has other columns than those fitted, or holds NaN or infinity.
+        """
         X = as_matrix(X, self.feature_names)
         p = self.coef.shape[-1]
         if X.shape[1] != p:
@@ -63,19 +73,37 @@ class _Solution:
 
     @precise
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
-        """R², averaged over the targets. A constant target scores 1 if it is met exactly, else 0."""
+        """R², averaged over the targets. A constant target scores 1 if it is met exactly, else 0.
+
+        Args:
+            X: (n, p) rows, as for `predict`.
+            y: (n,) or (n, k) targets.
+            sample_weight: (n,) weight of each row.
+
+        Returns:
+            A scalar, or one for each λ or `vmap` lane.
+        """
         return score(self, self.predict, X, y, sample_weight, self.feature_names)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(_Solution):
-    """One fitted model, in the user's units.
+    """One fitted model, in the user's units. Under `vmap` every array gains the leading axis.
 
-    `optimality` is the duality gap over the null model's loss with L1, and an estimate of the
-    relative coefficient error without. `rank` comes from least squares; `loss_history` and `state`
-    from `train`. With k targets, `status`, `n_iter` and `optimality` are those of the worst.
-    `predict` works from `centre`, a point near the training rows, where that gains digits.
+    Attributes:
+        coef: (p,), or (k, p) for k targets.
+        intercept: A scalar, or (k,).
+        status: The `Status` of the worst target. `converged` says whether it can be trusted.
+        n_iter: The iterations taken; 0 for a closed form.
+        optimality: With a penalty that is not smooth, the duality gap over the null model's loss. Otherwise an
+            estimate of the relative error in the coefficients.
+        rank: Of X without the intercept, from least squares; otherwise None.
+        centre: A point near the training rows, from which `predict` works where that gains digits.
+        feature_names: The columns of X, if it was a data frame.
+        target_names: The columns of y, if it was a data frame of several.
+        loss_history: From `train`: the objective after each step.
+        state: From `train`: what `init=fit` resumes.
     """
 
     loss_history: Array | None = None
@@ -88,7 +116,14 @@ class Fit(_Solution):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Path(_Solution):
-    """A fit for each of `lams`, along the leading axis. `path[i]` is a `Fit`."""
+    """A fit for each λ. `path[i]` is a `Fit`.
+
+    Attributes:
+        lams: (L,).
+        coef, intercept, status, n_iter, optimality, centre: As in `Fit`, with a leading axis of L.
+        feature_names, target_names: As in `Fit`.
+        rank: None.
+    """
 
     lams: Array
 
@@ -114,8 +149,16 @@ class Path(_Solution):
 class CrossValidation:
     """Held-out error along `lams`, and the fits on all rows at the λ that it picks.
 
-    `mean_error` and `std_error` are (L,); with `per_target` they are (L, k) and the two λ are (k,).
-    `lam_1se` is the largest λ whose error is within one standard error of the least.
+    Attributes:
+        lams: (L,) the grid.
+        mean_error: (L,) the weighted squared error over all held-out rows; (L, k) with `per_target`.
+        std_error: Its standard error over the folds.
+        lam_min: The λ of least error; (k,) with `per_target`.
+        lam_1se: The largest λ whose error is within one standard error of the least.
+        l1_ratio: The best of those given.
+        path: The fits on all rows.
+        fit: That at `lam_min`.
+        fit_1se: That at `lam_1se`.
     """
 
     lams: Array

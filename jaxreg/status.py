@@ -40,7 +40,7 @@ class DivergenceError(ValueError):
 def warn(message: str, category: type[JaxregWarning]) -> None:
     """Warn at the caller's line, since Python shows a warning only once for each line."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
+    frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, stacklevel=depth)

@@ -11,11 +11,14 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.comparison.suboptimality import Suboptimality
 from jaxreg.comparison.table import Comparison, SolverResult, explain
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
-from jaxreg.fitting import closed_form
+from jaxreg.fitting import closed_form, routes
 from jaxreg.fitting.l1 import elastic_net
 from jaxreg.fitting.problem import prepare
-from jaxreg.fitting.training import train
+from jaxreg.fitting.training import read_for_training, train
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.results import Fit
 from jaxreg.statistics.collinearity import diagnose
 from jaxreg.status import DivergenceError, JaxregWarning, Status
@@ -24,6 +27,7 @@ DEFAULT_OPTIMIZERS = ("gd", "accelerated", "adam")
 _RUN_OPTIONS = ("optimizer", "learning_rate", "batch_size", "key", "init", "precondition", "tol", "max_iter")
 
 
+@documented
 @precise
 def compare(
     X: Any,
@@ -31,6 +35,7 @@ def compare(
     lam: Any = 0.0,
     l1_ratio: Any = 0.0,
     *,
+    penalty: Penalty | None = None,
     optimizers: Mapping[str, Any] | Iterable[str] | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
@@ -39,9 +44,21 @@ def compare(
 ) -> Comparison:
     """Run the closed forms, or with L1 the proximal solvers, and then `train` with each of `optimizers`.
 
-    `optimizers` lists names that `train` knows, or maps your own names to an optimiser or to a dict of
-    `train`'s options, such as `{"slow": {"optimizer": "gd", "learning_rate": 0.01, "max_iter": 50}}`.
     Each solver runs twice, to time it apart from its compilation. One that fails gets a row that says so.
+
+    Args:
+        optimizers: Names that `train` knows, or a map from your own names to an optimiser or to a dict of `train`'s
+            options, such as `{"slow": {"optimizer": "gd", "learning_rate": 0.01, "max_iter": 50}}`.
+            The default is "gd", "accelerated" and "adam".
+
+    Returns:
+        A `Comparison`, which prints as a table with an explanation.
+
+    Raises:
+        ValueError: For bad input, and under a JAX transform.
+
+    >>> compare([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], optimizers=["gd"])["gd"].status.name
+    'CONVERGED'
     """
     options = {
         "fit_intercept": fit_intercept,
@@ -50,28 +67,29 @@ def compare(
         "penalty_factor": penalty_factor,
     }
     problem = prepare(X, y, **options)  # type: ignore[arg-type]
-    lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
+    lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
     if problem.traced:
         raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
-    sample, runs = problem.sample.by_shorter_side(), _read_optimizers(optimizers)
-    yardstick = Suboptimality(sample, lam, l1_ratio)
+    routes.reduce_by_shorter_side(problem)
+    sample, runs, l1_ratio = problem.sample, _read_optimizers(optimizers), regulariser.l1
+    suboptimality = Suboptimality(sample, sample.weighted(regulariser.scaled(lam, lam)))
 
     methods: tuple[str, ...]
     if lam * l1_ratio > 0:
-        solve = functools.partial(elastic_net, X, y, lam, l1_ratio, **options)
-        kind, methods = "proximal", ("cd", "fista")
+        solve = functools.partial(elastic_net, X, y, lam, l1_ratio, penalty=penalty, **options)
+        kind, methods = "proximal", ("cd", "fista") if isinstance(regulariser, L1Regulariser) else ("fista",)
     else:
         solve = functools.partial(closed_form.ridge, X, y, lam, **options)
         wide_and_sparse = sample.by_columns and sample.rows and is_sparse(sample.rows.X)
-        kind, methods = "closed form", ("auto", "normal") if wide_and_sparse else closed_form.METHODS
+        kind, methods = "closed form", ("auto", "normal") if wide_and_sparse else routes.CLOSED_FORM_METHODS
     if taken := set(runs) & set(methods):
         raise ValueError(f"optimizers cannot use the name {taken.pop()!r}, which is that of a solver")
     rows = [_timed(method, kind, functools.partial(solve, method=method)) for method in methods]
-    descend = functools.partial(train, X, y, lam, l1_ratio, **options)
+    descend = functools.partial(train, X, y, lam, l1_ratio, penalty=penalty, **options)
     rows += [_timed(name, "descent", functools.partial(descend, **run)) for name, run in runs.items()]
 
-    rows, best = yardstick.measure(rows)
-    collinearity = diagnose(sample, yardstick.r)
+    rows, best = suboptimality.measure(rows)
+    collinearity = diagnose(sample, suboptimality.r)
     explanation = explain(rows, best, collinearity, penalised=lam > 0)
     return Comparison(tuple(rows), best, float(lam), float(l1_ratio), collinearity, explanation)
 

@@ -8,23 +8,21 @@ import numpy as np
 from jaxreg.comparison.table import SolverResult
 from jaxreg.core.arrays import Array
 from jaxreg.data.sample import Sample
+from jaxreg.losses import SQUARED
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Fit
 
 
 class _Model(NamedTuple):
     z: Array  # (k, p)
-    level: Array  # (k,) the mean prediction, less the mean of y
+    bias: Array  # (k,) the mean prediction, less the mean of y
 
 
 class Suboptimality:
     """Measures fits by their differences, so that an excess far below the objective's rounding is still seen."""
 
-    def __init__(self, sample: Sample, lam: Array, l1_ratio: Array) -> None:
-        self.sample, self.l1, self.l2 = (
-            sample,
-            lam * l1_ratio * sample.l1_weights,
-            lam * (1 - l1_ratio) * sample.l2_weights,
-        )
+    def __init__(self, sample: Sample, regulariser: Regulariser) -> None:
+        self.sample, self.regulariser = sample, regulariser
         if sample.by_columns and (rows := sample.rows):
             weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
             self.r, self.root = None, np.sqrt(weights / weights.sum())[:, None]
@@ -45,25 +43,35 @@ class Suboptimality:
         z = np.atleast_2d(np.asarray(fit.coef, float)) * self.sample.scale
         return _Model(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
 
-    def rise(self, start: _Model, end: _Model) -> float:
+    def difference(self, start: _Model, end: _Model) -> float:
         """The objective at `end`, less that at `start`."""
         change, middle = end.z - start.z, (end.z + start.z) / 2
-        loss = (self.image(change) * (self.image(middle) - self.y)).sum() + (end.level**2 - start.level**2).sum() / 2
-        return float(loss + (self.l1 * (abs(end.z) - abs(start.z)) + self.l2 * change * middle).sum())
+        loss = (self.image(change) * (self.image(middle) - self.y)).sum() + (end.bias**2 - start.bias**2).sum() / 2
+        penalty = (
+            self.regulariser.terms(end.z) - self.regulariser.terms(start.z) + self.regulariser.l2 * change * middle
+        )
+        return float(loss + penalty.sum())
 
     def measure(self, rows: list[SolverResult]) -> tuple[list[SolverResult], SolverResult]:
         """The rows with their distances from the best, and that row: the first that ties with the lowest."""
         models = {i: self.model(row.fit) for i, row in enumerate(rows) if row.fit}
-        variance, rises = self.sample.moments.yy.sum(), {i: self.rise(models[0], each) for i, each in models.items()}
-        winner = next(i for i, rise in rises.items() if rise <= min(rises.values()) + np.finfo(float).eps * variance)
+        variance, differences = (
+            self.sample.moments.yy.sum(),
+            {i: self.difference(models[0], each) for i, each in models.items()},
+        )
+        winner = next(
+            i
+            for i, difference in differences.items()
+            if difference <= min(differences.values()) + np.finfo(float).eps * variance
+        )
         best = models[winner]
-        penalty = (self.l1 * abs(best.z) + self.l2 * best.z**2 / 2).sum()
-        lowest = float((((self.y - self.image(best.z)) ** 2).sum() + self.rss + best.level @ best.level) / 2 + penalty)
+        loss = SQUARED.value(self.image(best.z), self.y).sum() + (self.rss + best.bias @ best.bias) / 2
+        lowest = float(loss + self.regulariser.value(best.z).sum())
 
         measured = list(rows)
         for i, model in models.items():
-            excess, change = max(self.rise(best, model), 0.0), model.z - best.z
-            squares = (self.image(change) ** 2).sum() + ((model.level - best.level) ** 2).sum()
+            excess, change = max(self.difference(best, model), 0.0), model.z - best.z
+            squares = (self.image(change) ** 2).sum() + ((model.bias - best.bias) ** 2).sum()
             measured[i] = dataclasses.replace(
                 rows[i],
                 objective=lowest + excess,

@@ -39,7 +39,15 @@ class SolverResult:
 @stored
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` found. It prints as a table, and `comparison["adam"]` is that row."""
+    """What `compare` found. It prints as a table, and `comparison["adam"]` is that row.
+
+    Attributes:
+        rows: A `SolverResult` for each solver, with its `status`, `fit`, times and distances from the best.
+        best: The row of lowest objective.
+        lam, l1_ratio: Those of the objective.
+        collinearity: The columns that depend on each other, exactly or nearly.
+        explanation: Why the answers differ, in words.
+    """
 
     rows: tuple[SolverResult, ...]
     best: SolverResult

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-Array = Any  # NumPy's or JAX's
+Array = Any
+Number = Any
 T = TypeVar("T")
 
 # A small fit asks about its arrays hundreds of times, and `isinstance` with JAX's classes is slow.
@@ -39,6 +40,11 @@ def namespace(*arrays: Any) -> Any:
         if type(array) not in _PLAIN and isinstance(array, jax.Array):
             return jnp
     return np
+
+
+def is_known_zero(value: Number) -> bool:
+    """Whether a number is zero, if that can be told while tracing."""
+    return not in_jax(value) and bool(value == 0)
 
 
 def floating_type(X: jax.Array, y: Any = None) -> np.dtype:

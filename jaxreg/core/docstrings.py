@@ -38,19 +38,23 @@ SHARED = {
     "batch_size": "The rows in a minibatch. None uses them all at each step.",
     "precondition": "Whether the optimiser sees centred, scaled X and y, or the raw numbers.",
 }
+CLOSED_FORM_METHOD = (
+    '"auto" takes the quickest route that is at least as accurate as "qr", which is Householder QR. "svd" adds the '
+    'SVD of its triangle. "normal" squares the condition number, and is there for comparison.'
+)
 
 _ARGS = re.compile(r"^Args:\n((?:    .*(?:\n|$))*)", re.MULTILINE)
 
 
-def documented(subject: T) -> T:
-    """Complete the `Args:` section from `SHARED`, in the order of the signature. An entry that is there stays."""
+def documented(subject: T, **instead: str) -> T:
+    """Add what the `Args:` section lacks, from `instead` or else `SHARED`, and put it in the signature's order."""
     text = inspect.cleandoc(subject.__doc__ or "")
     if not (section := _ARGS.search(text)):  # `python -OO` has removed it
         return subject
     own = {entry[1]: entry[0] for entry in re.finditer(r"^    \**(\w+):.*(?:\n     .*)*", section[1], re.MULTILINE)}
     entries = [
         own.get(name)
-        or textwrap.fill(f"{name}: {SHARED[name]}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        or textwrap.fill(f"{name}: {(SHARED | instead)[name]}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
         for name in inspect.signature(subject).parameters
         if name != "self"
     ]

@@ -5,7 +5,6 @@ same cores double the time of a factorisation.
 """
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,21 +16,8 @@ from jaxreg.core.execution import fused
 # The normal equations lose log10(amplification) digits. Up to here they are as accurate as QR.
 WELL_CONDITIONED = 200.0
 MAX_ERROR = 1e-2  # a fit whose estimated relative error is above this has not converged
-DECISIVE_PENALTY = MAX_ERROR**-2  # times the squared rounding in a direction, for the penalty to settle it
-EXACT_DEPENDENCE = 3  # times eps: no more than this is left of a unit combination of scaled columns
 _PROBES = 3
 _TINY, _LEAF = 16, 48
-
-
-@functools.cache
-def arithmetic_noise(dtype: Any) -> float:
-    """How far centring and QR may move a column of unit sd: a multiple of eps that does not grow with n."""
-    return float(np.finfo(dtype).eps) ** 0.83
-
-
-def rank_noise(noise: Array, dtype: Any) -> Array:
-    """A sample's `noise` (p,) for a solver in `dtype`, which is narrower than the sample's if only λ is traced."""
-    return namespace(noise).maximum(noise, arithmetic_noise(dtype))
 
 
 def cholesky(matrix: Array) -> Array:
@@ -101,6 +87,12 @@ def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Arra
     for _ in range(3):
         solution = solve_factored(triangle, (rhs + shift * solution)[:, None])[:, 0]
     return solution
+
+
+def sd_from(variance: Array) -> Array:
+    """The square root, with a derivative of 0 at 0, where that of `sqrt` is infinite."""
+    xp, positive = namespace(variance), variance > 0
+    return positive * xp.sqrt(xp.where(positive, variance, 1))
 
 
 @fused

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, namespace
 from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
-from jaxreg.data.moments import Moments, spread_of
-from jaxreg.data.rows import Rows
+from jaxreg.data.moments import Moments, pooled_means
+from jaxreg.data.rows import Rows, column_sums
 from jaxreg.stored import stored
 
 # Taking the explained part from yᵀy loses as many digits as this ratio has.
@@ -96,20 +96,17 @@ def by_cholesky(rows: Rows | None, moments: Moments) -> Factor | None:
     if (rss < _NEAR_EXACT * moments.yy).any():
         if rows is None or not rows.on_host:
             return None
-        level = moments.offset[len(r) :] - moments.offset[: len(r)] @ coef
-        rss = np.zeros_like(rss)
-        for block in rows.blocks(moments.origin):
-            squares = (block.y - block.X @ coef - level) ** 2
-            rss += (squares.sum(0) if block.weights is None else block.weights @ squares) / moments.weight
+        blocks = rows.fitted(moments.origin, coef.T, moments.intercept(coef.T))
+        rss = sum(column_sums((block.y - fitted) ** 2, block.weights) for block, fitted in blocks) / moments.weight
     return Factor(r, qty, rss)
 
 
 def pool_factors(parts: Moments, factors: Factor, include: Array | float = 1) -> Factor:
     """The factor of the union of stacked parts, as `pool` gives its moments."""
     xp, (p, k) = namespace(factors.r, include), factors.qty.shape[1:]
-    share, _, _, spread = spread_of(parts, include)
-    root = xp.sqrt(share)[:, None, None]
-    X = root * xp.concatenate([factors.r, spread[:, None, :p]], axis=1)
-    y = root * xp.concatenate([factors.qty, spread[:, None, p:]], axis=1)
+    fractions, _, _, deviations = pooled_means(parts, include)
+    root = xp.sqrt(fractions)[:, None, None]
+    X = root * xp.concatenate([factors.r, deviations[:, None, :p]], axis=1)
+    y = root * xp.concatenate([factors.qty, deviations[:, None, p:]], axis=1)
     pooled = triangularise(X.reshape(-1, p), y.reshape(-1, k))
-    return pooled._replace(rss=pooled.rss + share @ factors.rss)
+    return pooled._replace(rss=pooled.rss + fractions @ factors.rss)

@@ -99,7 +99,7 @@ def read_table(
 
 
 def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array | None]:
-    """The matrix in `dtype`, and what was first taken from its columns: float32 would blur a column of timestamps."""
+    """The matrix in `dtype`, and what was first taken from its columns: float32 is too coarse for timestamps."""
     if may_shift and dtype == np.float32 and not in_jax(matrix):
         shift = offset_of(matrix := np.asarray(matrix, float))
         return (matrix - shift).astype(dtype), shift

@@ -48,18 +48,22 @@ class Moments:
     def variance(self) -> Array:
         return namespace(self.xx).concatenate([self.x_variance, self.yy])
 
-    def with_spread(self, points: Array, share: Array) -> "Moments":
-        """Add Σᵢ shareᵢ·pointᵢ·pointᵢᵀ to the products; `points` is (m, p + k)."""
+    def intercept(self, coef: Array) -> Array:
+        """(…, k) the best intercept for `coef` (…, k, p), for rows from which `origin` has been taken."""
+        return self.offset[len(self.xy) :] - coef @ self.offset[: len(self.xy)]
+
+    def with_products(self, points: Array, fractions: Array) -> "Moments":
+        """Add Σᵢ fractionsᵢ·pointᵢ·pointᵢᵀ to the products; `points` is (m, p + k)."""
         x, y = points[:, : len(self.xy)], points[:, len(self.xy) :]
-        weighted = x.T * share
-        xx = share @ x**2 if self.xx.ndim == 1 else weighted @ x
-        return replace(self, xx=self.xx + xx, xy=self.xy + weighted @ y, yy=self.yy + share @ y**2)
+        weighted = x.T * fractions
+        xx = fractions @ x**2 if self.xx.ndim == 1 else weighted @ x
+        return replace(self, xx=self.xx + xx, xy=self.xy + weighted @ y, yy=self.yy + fractions @ y**2)
 
     def uncentred(self) -> "Moments":
         """The products about zero, with zero means: the same data as a fit without intercept sees it."""
         xp = namespace(self.xx)
         zero = xp.zeros_like(self.origin)
-        about_zero = self.with_spread((self.origin + self.offset)[None], xp.ones(1, zero.dtype))
+        about_zero = self.with_products((self.origin + self.offset)[None], xp.ones(1, zero.dtype))
         return replace(about_zero, origin=zero, offset=zero)
 
     def too_small(self) -> Array:
@@ -112,21 +116,24 @@ def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:
     return Moments(count, weight, origin, offset, xx, xy - x_offset[:, None] * y_offset, yy - y_offset**2)
 
 
-def spread_of(parts: Moments, include: Array | float = 1) -> tuple[Array, Array, Array, Array]:
-    """For stacked `parts`: each one's share (K,), the pooled origin and offset, and its mean less the pooled one."""
+def pooled_means(parts: Moments, include: Array | float = 1) -> tuple[Array, Array, Array, Array]:
+    """For stacked `parts`: their fractions (K,) of the weight, the pooled origin and offset, and their deviations.
+
+    A part's deviation (p + k,) is its mean less the pooled one.
+    """
     xp = namespace(parts.weight, include)
     weights = parts.weight * include
-    share = weights / xp.where(weights.sum() > 0, weights.sum(), 1)
+    fractions = weights / xp.where(weights.sum() > 0, weights.sum(), 1)
     origin = xp.asarray(parts.origin)[xp.argmax(weights)]
     means = (parts.origin - origin) + parts.offset
-    offset = share @ means
-    return share, origin, offset, means - offset
+    offset = fractions @ means
+    return fractions, origin, offset, means - offset
 
 
 def pool(parts: Moments, include: Array | float = 1) -> Moments:
     """The moments of the union of stacked `parts`, or of those marked 1 in `include` (K,)."""
     xp = namespace(parts.weight, include)
-    share, origin, offset, spread = spread_of(parts, include)
-    xx, xy, yy = (xp.tensordot(share, each, 1) for each in (parts.xx, parts.xy, parts.yy))
+    fractions, origin, offset, deviations = pooled_means(parts, include)
+    xx, xy, yy = (xp.tensordot(fractions, each, 1) for each in (parts.xx, parts.xy, parts.yy))
     count, weight = (parts.count * include).sum(), (parts.weight * include).sum()
-    return Moments(count, weight, origin, offset, xx, xy, yy).with_spread(spread, share)
+    return Moments(count, weight, origin, offset, xx, xy, yy).with_products(deviations, fractions)

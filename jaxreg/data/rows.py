@@ -63,6 +63,20 @@ class Rows:
                 None if self.weights is None else self.weights[part],
             )
 
+    def fitted(
+        self, origin: Array, coef: Array, intercept: Array, dense: bool = False
+    ) -> Iterator[tuple["Rows", Array]]:
+        """Each of the `blocks(origin)`, with its predictions (m, …) from `coef` (…, p) and `intercept` (…).
+
+        The intercept is that about the origin, as `Moments.intercept` gives it, so no large mean has to cancel.
+        """
+        columns = coef.reshape(-1, coef.shape[-1]).T
+        columns = np.ascontiguousarray(columns) if is_sparse(self.X) else columns  # or SciPy copies it for each block
+        for block in self.blocks(origin, dense=dense):
+            predictions = (block.X @ columns).reshape(-1, *intercept.shape)
+            predictions += intercept
+            yield block, predictions
+
     def origin(self) -> Array:
         """A point (p + k,) near the mean of host [X, y], about which products lose nothing to cancellation.
 

@@ -10,14 +10,14 @@ import numpy as np
 from jaxreg.checks.labels import Names
 from jaxreg.core.arrays import Array, aligned_zeros, in_jax, is_traced, namespace, stop_gradient
 from jaxreg.core.execution import fused
-from jaxreg.core.linalg import arithmetic_noise
+from jaxreg.core.linalg import sd_from
+from jaxreg.core.rank import arithmetic_noise
 from jaxreg.data.factor import Factor, extend
 from jaxreg.data.inputs import check_moments, require_square_fits
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.reduction import factor_of, moments_of
 from jaxreg.data.rows import Rows
-
-MAX_SPARSE_SQUARE = 3000  # past this side, a sparse X is quicker to iterate on than to square
+from jaxreg.penalties.regulariser import Regulariser
 
 
 class Settings(NamedTuple):
@@ -36,7 +36,7 @@ class Sample:
     """The one place where data is centred and scaled. Each property is computed on first use.
 
     Solvers find z = coef·scale, of shape (…, k, p), that minimises
-    zᵀ·gram·z/2 − targetᵀz + lam·Σⱼ (l1_ratio·l1_weightsⱼ·|zⱼ| + (1 − l1_ratio)·l2_weightsⱼ·zⱼ²/2).
+    zᵀ·gram·z/2 − xtyᵀz + lam·(l1_ratio·P(l1_weights·z) + (1 − l1_ratio)·Σ l2_weights·z²/2).
     Arrays are NumPy unless they depend on a tracer.
     """
 
@@ -55,12 +55,6 @@ class Sample:
             return moments_of(rows, diagonal=by_columns)
 
         return cls(settings, measure, lambda moments, qr: factor_of(rows, moments, qr), rows, by_columns)
-
-    def by_shorter_side(self) -> "Sample":
-        """This sample as a closed form needs it: by columns only if it has more of them than rows."""
-        if self.by_columns and self.rows is not None and self.rows.X.shape[1] <= self.rows.X.shape[0]:
-            return Sample.of_rows(self.rows, self.settings)
-        return self
 
     @cached_property
     def _checked(self) -> tuple[Moments, Array]:
@@ -86,8 +80,8 @@ class Sample:
         return self.centred if self.settings.fit_intercept else self.centred.uncentred()
 
     @cached_property
-    def share_of_others(self) -> Array:
-        """1, or if one row has most of the weight, the share that it leaves: summed, so that it keeps its digits."""
+    def weight_of_others(self) -> Array:
+        """1, or if one row has most of the weight, the fraction that it leaves: summed, so that it keeps its digits."""
         if self.rows is None or (weights := stop_gradient(self.rows.weights)) is None:
             return 1.0
         total = stop_gradient(self.centred.weight)
@@ -99,10 +93,10 @@ class Sample:
         xp = namespace(variance)
         sd, rounding = xp.sqrt(variance), 2 * self.settings.resolution * size
         if self.rows is not None and self.rows.weights is not None:  # the mean takes up the rounding of a dominant row
-            rounding = rounding * self.share_of_others**0.5
+            rounding = rounding * self.weight_of_others**0.5
         varies = sd > xp.maximum(rounding, least_variance(sd.dtype) ** 0.5)
         scale = xp.where(varies, sd, 1 + size)
-        # Storing a column blurs it by eps·rms, on top of what arithmetic does.
+        # Storing a column moves it by eps·rms, on top of what arithmetic does.
         return varies, scale, arithmetic_noise(sd.dtype) + rounding / scale
 
     @property
@@ -146,7 +140,7 @@ class Sample:
         return gram
 
     @cached_property
-    def target(self) -> Array:
+    def xty(self) -> Array:
         """(k, p): the mean product of each target with each scaled column."""
         return self.without_excluded(self.moments.xy.T / self.scale)
 
@@ -167,7 +161,7 @@ class Sample:
         if units is None and not in_jax(variance):
             return self.without_excluded(self._columns[0].astype(variance.dtype))
         if units is None:  # the same, with the derivative of the sd
-            units = self.varies * namespace(variance).where(self.varies, variance, 1) ** 0.5
+            units = sd_from(variance * self.varies)
         return self.without_excluded(units / self.scale)
 
     @cached_property
@@ -178,6 +172,10 @@ class Sample:
     @property
     def l2_weights(self) -> Array:
         return self.l1_weights * self.penalty_units
+
+    def weighted(self, regulariser: Regulariser) -> Regulariser:
+        """A call's regulariser, with the weight of each of these columns. It has yet to be scaled by λ."""
+        return regulariser.scaled(self.l1_weights, self.l2_weights)
 
     @property
     def may_have_free_columns(self) -> bool:

@@ -23,7 +23,10 @@ from jaxreg.stored import stored
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """Stands for `X, y` in any fit that does not need the rows. It is an immutable pytree, and pickles."""
+    """Stands for `X, y` in any fit that does not need the rows. It is an immutable pytree, and pickles.
+
+    `summarize` makes one. Its fields are internal, but for `feature_names` and `target_names`.
+    """
 
     moments: Moments
     factor: Factor
@@ -42,27 +45,32 @@ class Summary:
 
     @property
     def weight(self) -> Array:
+        """The sum of the weights."""
         return self.moments.weight
 
     @property
     def x_mean(self) -> Array:
+        """(p,) the weighted mean of each column."""
         return self.moments.x_mean
 
     @property
     def x_sd(self) -> Array:
+        """(p,) the weighted sd of each column, with no correction for degrees of freedom."""
         return self.moments.x_variance**0.5
 
     @property
     def y_mean(self) -> Array:
+        """As `x_mean`: a scalar, or (k,)."""
         return self._like_y(self.moments.y_mean)
 
     @property
     def y_sd(self) -> Array:
+        """As `x_sd`: a scalar, or (k,)."""
         return self._like_y(self.moments.yy**0.5)
 
     @precise
     def merge(self, *others: "Summary") -> "Summary":
-        """The summary of these rows and the others' together."""
+        """The summary of these rows and those of the `others`, which must have the same columns and targets."""
         everything = [self, *others]
         moments, factors = stack_summaries(everything)
         names, targets = ([getattr(each, kind) for each in everything] for kind in ("feature_names", "target_names"))
@@ -82,7 +90,7 @@ class Summary:
 
     @precise
     def mean_squared_error(self, model: Fit | Path | Params) -> Array:
-        """The model's weighted mean squared error on these rows, in the shape of its intercept."""
+        """The `model`'s weighted mean squared error on these rows, in the shape of its intercept."""
         coef = model.coef
         if coef.shape[-1] != len(self.x_mean):
             raise ValueError(f"the model has {coef.shape[-1]} columns, but the summary has {len(self.x_mean)}")
@@ -148,9 +156,20 @@ def summarize(
 ) -> Summary:
     """Read batches of `(X, y)` or `(X, y, weights)` once, in memory that does not grow with the rows.
 
-    Data frames, as X or as y, are matched by name to the first batch. A bad batch raises a `ValueError`
-    that gives its position, and whose `summary` attribute holds the batches before it: pass that as
-    `start` to go on.
+    Args:
+        batches: Any iterable of them. Data frames, as X or as y, are matched by name to the first batch.
+        feature_names: Names for the columns of batches that have none.
+        start: A `Summary` to add the batches to.
+
+    Returns:
+        A `Summary`, which stands for `X, y` in any fit that does not need the rows.
+
+    Raises:
+        ValueError: For a bad batch, with its position. The error's `summary` attribute holds the batches before it:
+            pass that as `start` to go on.
+
+    >>> summarize([([0.0, 1.0], [1.0, 3.0]), ([2.0], [5.0])]).n_rows
+    3
     """
     total = start
     names = tuple(feature_names) if feature_names is not None else None

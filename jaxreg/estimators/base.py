@@ -31,12 +31,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     _least_rows: ClassVar[int] = 1
 
     def predict(self, X: Any) -> Array:
-        """(n,) or (n, k) predictions. A data frame is matched by name."""
+        """(n,) or (n, k) predictions for the rows of X (n, p). A data frame is matched by name."""
         check_is_fitted(self)
         return self._predict(as_matrix(self._read_like_fitted(X), self._names))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets. Data frames are matched by name."""
+        """R² of the predictions for X against y, by `sample_weight`, averaged over the targets. Frames match by name."""
         check_is_fitted(self)
         if (X := self._read_like_fitted(X)).shape[0] < 2:
             return super().score(X, y, sample_weight)  # NaN, with scikit-learn's warning
@@ -111,7 +111,7 @@ class SingleFit(Regressor):
     _function: ClassVar[Callable[..., Fit]]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X (n, p) and y (n,) or (n, k), forgetting any earlier rows."""
+        """Fit to X (n, p) and y (n,) or (n, k), with `sample_weight` (n,), forgetting any earlier rows."""
         X = self._read_training(X, y)
         fit = self._solve(X, y, sample_weight)
         self._keep_columns(X, fit.feature_names)
@@ -125,7 +125,10 @@ class SingleFit(Regressor):
 
     @available_if(_can_continue)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add these rows to `summary_`, and solve for all rows so far. A batch that is refused changes nothing."""
+        """Add the rows X and y, with their `sample_weight`, to `summary_`, and solve for all rows so far.
+
+        A batch that is refused changes nothing.
+        """
         earlier: Summary | None = getattr(self, "summary_", None)
         X = self._read_training(X, y)
         try:

@@ -3,24 +3,34 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from jaxreg.core.docstrings import documented
 from jaxreg.estimators.base import SingleFit
 from jaxreg.fitting.training import DEFAULT_MAX_ITER, train
+from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit
 from jaxreg.stored import stored
 
 
 @stored
+@documented
 @dataclass(eq=False, repr=False)
 class GDRegressor(SingleFit):
-    """`jaxreg.train`, with its options as parameters. Also sets `loss_history_` and `n_iter_`.
+    """`jaxreg.train` as an estimator.
 
-    To keep it picklable, give `optimizer` as a name or a factory such as `optax.adam`, not a built object.
-    `seed` shuffles the minibatches. With `warm_start`, each `fit` resumes the one before.
+    Args:
+        optimizer: As in `train`. To keep the estimator picklable, give a name or a factory such as `optax.adam`.
+        seed: Shuffles the minibatches.
+        tol: As in `train`: a number, "auto", or None to take `max_iter` steps.
+        max_iter: The most steps to take.
+        warm_start: Whether each `fit` resumes the one before.
+
+    After `fit` it has what `Ridge` has, and `loss_history_` and `n_iter_`.
     """
 
     lam: float = 0.0
     l1_ratio: float = 0.0
     _: KW_ONLY
+    penalty: Penalty | None = None
     penalty_factor: Any = None
     optimizer: Any = None
     learning_rate: Any = None

@@ -1,19 +1,28 @@
 """Estimators for one fit at a given λ."""
 
+import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from jaxreg.core.docstrings import CLOSED_FORM_METHOD, documented
 from jaxreg.estimators.base import SingleFit
 from jaxreg.fitting.closed_form import ols, ridge
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.l1 import elastic_net, lasso
+from jaxreg.penalties.base import Penalty
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.stored import stored
 
 
 @stored
+@functools.partial(documented, method=CLOSED_FORM_METHOD)
 @dataclass(eq=False, repr=False, kw_only=True)
 class LinearRegression(SingleFit):
-    """Least squares: `jaxreg.ols`, with its options as parameters. Also sets `rank_`.
+    """Least squares: `jaxreg.ols` as an estimator.
+
+    Args:
+
+    After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
+    frame, `feature_names_in_`. It also has `rank_`.
 
     >>> LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).predict([[3.0]]).round(12).tolist()
     [7.0]
@@ -37,26 +46,48 @@ class _Iterative(_Penalised):
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
     positive: bool = False
+    penalty: Penalty | None = None
 
 
 @stored
+@functools.partial(documented, method=CLOSED_FORM_METHOD)
 class Ridge(_Penalised):
-    """`jaxreg.ridge`, with its options as parameters. scikit-learn's `alpha` is n·lam, at `standardize=False`."""
+    """`jaxreg.ridge` as an estimator. scikit-learn's `alpha` is n·lam, at `standardize=False`.
+
+    Args:
+
+    After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
+    frame, `feature_names_in_`.
+    """
 
     _function = ridge
 
 
 @stored
+@documented
 class Lasso(_Iterative):
-    """`jaxreg.lasso`, with its options as parameters. Also sets `n_iter_`."""
+    """`jaxreg.lasso` as an estimator.
+
+    Args:
+
+    After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
+    frame, `feature_names_in_`. It also has `n_iter_`.
+    """
 
     _function = lasso
 
 
 @stored
+@documented
 @dataclass(eq=False, repr=False)
 class ElasticNet(_Iterative):
-    """`jaxreg.elastic_net`, with its options as parameters. Also sets `n_iter_`."""
+    """`jaxreg.elastic_net` as an estimator.
+
+    Args:
+
+    After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
+    frame, `feature_names_in_`. It also has `n_iter_`.
+    """
 
     l1_ratio: float = 0.5
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_matrix, require_finite
 from jaxreg.core.arrays import Array
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.data.features import count_monomials, monomials, polynomial_features
 from jaxreg.data.inputs import read_table
@@ -17,6 +18,7 @@ from jaxreg.stored import stored
 
 
 @stored
+@documented
 @dataclass(eq=False, repr=False)
 class PolynomialRegression(Regressor):
     """Every monomial up to `degree`, by least squares, or by `jaxreg.elastic_net` if `lam` is positive.
@@ -24,6 +26,10 @@ class PolynomialRegression(Regressor):
     Columns are mapped to [−1, 1] before they are raised. `result_` is the fit in that form: it bears
     any penalty, and `predict` uses it. `coef_` and `intercept_` give the same polynomial in raw powers,
     in the order of `polynomial_features`; row i of `powers_` holds the exponents of term i.
+
+    Args:
+        degree: The highest total power.
+        l1_ratio: The share of `lam` that goes to the L1 norm.
 
     >>> PolynomialRegression(2).fit([[1.0], [2.0], [3.0]], [0.0, 3.0, 10.0]).coef_.round(9).tolist()
     [-3.0, 2.0]
@@ -38,7 +44,7 @@ class PolynomialRegression(Regressor):
 
     @precise
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X (n, p) and y (n,) or (n, k)."""
+        """Fit to X (n, p) and y (n,) or (n, k), with `sample_weight` (n,)."""
         X = self._read_training(X, y)
         count_monomials(X.shape[1], self.degree)
         table = read_table(X, y, sample_weight)

@@ -1,5 +1,6 @@
 """Estimators that choose λ by cross-validation."""
 
+import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -9,14 +10,22 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 
 from jaxreg.checks.labels import require_aligned
 from jaxreg.checks.options import require_choice
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.estimators.base import Regressor
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.validation import cross_validate
+from jaxreg.penalties.base import Penalty
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.stored import stored
 
 _MIXES = np.array([0.1, 0.5, 0.9, 1.0])  # the L1 share of the penalty, were y in units of its sd
+
+_documented = functools.partial(
+    documented,
+    cv="A scikit-learn splitter, or anything that `cross_validate` takes as `folds`.",
+    select='"min" for the λ of least error, or "1se" for the largest within one standard error of that.',
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -35,7 +44,7 @@ class _Tuned(Regressor):
     _least_rows = 2
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose `lam_`, and fit all rows at it. `groups` goes to the splitter."""
+        """Choose `lam_` for X, y and `sample_weight`, and fit all rows at it. `groups` goes to the splitter."""
         require_choice(self.select, "select", ("min", "1se"))
         X = self._read_training(X, y)
         if groups is not None:
@@ -82,15 +91,18 @@ class _TunedIterative(_Tuned):
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
     positive: bool = False
+    penalty: Penalty | None = None
 
 
 @stored
+@_documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class RidgeCV(_Tuned):
     """Ridge at the λ that `jaxreg.cross_validate` picks, by exact leave-one-out unless `cv` says otherwise.
 
-    `cv` is a scikit-learn splitter, or anything that `cross_validate` takes as `folds`. `select` is "min"
-    or "1se". Also sets `lam_`, `lams_`, and the whole `CrossValidation` as `cv_result_`.
+    Args:
+
+    After `fit` it has what `Ridge` has, and `lam_`, `lams_`, and the whole `CrossValidation` as `cv_result_`.
     """
 
     cv: Any = "loo"
@@ -100,20 +112,28 @@ class RidgeCV(_Tuned):
 
 
 @stored
+@_documented
 class LassoCV(_TunedIterative):
-    """The lasso at the λ that `jaxreg.cross_validate` picks, by 10 shuffled folds. Otherwise as `RidgeCV`."""
+    """The lasso at the λ that `jaxreg.cross_validate` picks, by 10 shuffled folds.
+
+    Args:
+
+    After `fit` it has what `RidgeCV` has, and `n_iter_`.
+    """
 
     def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> float:
         return 1.0
 
 
 @stored
+@_documented
 @dataclass(eq=False, repr=False)
 class ElasticNetCV(_TunedIterative):
     """As `LassoCV`, and also chooses `l1_ratio_`.
 
-    A number or a list for `l1_ratio` is used as given. None tries four values set relative to sd(y),
-    so that the units of y do not decide the model.
+    Args:
+        l1_ratio: A number or a list, which is used as given. None tries four values set relative to sd(y),
+            so that the units of y do not decide the model.
     """
 
     l1_ratio: Any = None

@@ -1,25 +1,27 @@
 """Least squares and ridge in closed form."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from jaxreg.checks.labels import describe_columns
-from jaxreg.checks.options import require_choice
-from jaxreg.core.arrays import Array, in_jax, namespace, select
+from jaxreg.core.arrays import Array, is_known_zero, namespace, select
+from jaxreg.core.docstrings import CLOSED_FORM_METHOD, documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.data.sample import Sample
-from jaxreg.fitting.grid import SolverOptions, ridge_by_iteration, suits_closed_form
-from jaxreg.fitting.iterative import single_fit
+from jaxreg.fitting import grid, routes
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.penalties.regulariser import RIDGE
 from jaxreg.results import Fit
-from jaxreg.solvers.direct.tall import ClosedForm, solve_tall, solve_wide
+from jaxreg.solvers.direct.tall import ClosedForm, solve_tall
+from jaxreg.solvers.direct.wide import solve_wide
+from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
-METHODS = ("auto", "qr", "svd", "normal")
 
-
+@functools.partial(documented, method=CLOSED_FORM_METHOD)
 @precise
 def ols(
     X: Any,
@@ -30,19 +32,29 @@ def ols(
     sample_weight: Any = None,
     standardize: Any = True,
 ) -> Fit:
-    """Minimise mean_w[(y − Xβ − b)²] / 2, for X (n, p) or a `Summary`, and y (n,) or (n, k).
+    """Minimise mean_w[(y − Xβ − b)²] / 2.
 
-    "auto" takes the quickest route that is at least as accurate as "qr". If the columns depend on
-    each other, "auto" and "svd" warn and return the β of least norm, in the units that `standardize`
-    sets; "qr" and "normal" raise. "normal" squares the condition number, and is there for comparison.
+    Args:
+        standardize: The units in which the β of least norm is chosen, if there is a choice: True for each
+            coefficient times its column's sd, False for the raw coefficient, or (p,) scales of your own.
+
+    Returns:
+        A `Fit`, with its `rank`. If the columns depend on each other, it holds the β of least norm, and an eager
+        call gives a `RankWarning` that names them.
+
+    Raises:
+        ValueError: For bad input, and for dependent columns under "qr" and "normal". Under a JAX transform,
+            `status` says so instead.
 
     >>> ols([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef.round(12).tolist()
     [2.0]
     """
-    problem = prepare(X, y, fit_intercept=fit_intercept, sample_weight=sample_weight, standardize=standardize)
-    return problem.deliver(closed_form(problem, problem.option(0.0, "lam"), method))
+    problem = prepare(X, y, fit_intercept, sample_weight, standardize)
+    lam = problem.option(0.0, "lam")
+    return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
 
 
+@functools.partial(documented, method=CLOSED_FORM_METHOD)
 @precise
 def ridge(
     X: Any,
@@ -55,39 +67,37 @@ def ridge(
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> Fit:
-    """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·βⱼ² / 2. The methods are those of `ols`.
+    """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·βⱼ² / 2.
+
+    Args:
+
+    Returns:
+        A `Fit`, whose `optimality` estimates the relative error of the coefficients.
+
+    Raises:
+        ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
 
     >>> ridge([[-1.0], [1.0]], [-2.0, 2.0], 1.0).coef.round(12).tolist()
     [1.0]
     """
-    problem = prepare(
-        X,
-        y,
-        fit_intercept=fit_intercept,
-        sample_weight=sample_weight,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-    )
-    return problem.deliver(closed_form(problem, problem.option(lam, "lam"), method))
+    problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
+    lam = problem.option(lam, "lam")
+    return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
 
 
-def closed_form(problem: Problem, lam: Array, method: str) -> Fit:
-    require_choice(method, "method", METHODS)
-    unpenalised = not in_jax(lam) and lam == 0
-    if method == "auto" and not unpenalised and not suits_closed_form(problem.sample):
-        lams = namespace(lam).asarray(lam)[None]
-        return single_fit(
-            problem, ridge_by_iteration(problem.sample, lams, problem.traced), lams, SolverOptions.read(problem)
-        )
-    sample = problem.sample = problem.sample.by_shorter_side()
-    solution = (solve_wide if sample.by_columns else solve_tall)(sample, lam, method, problem.traced)
+def closed_form(problem: Problem, lam: Array, route: Route) -> Fit:
+    sample, unpenalised = problem.sample, is_known_zero(lam)
+    if route.solver == "conjugate gradients":
+        lams, options = namespace(lam).asarray(lam)[None], SolverOptions()
+        return grid.as_fit(problem, grid.solve(sample, RIDGE, lams, route, options), lams, route, options)
+    solution = (solve_tall if route.operand == "gram" else solve_wide)(sample, lam, route)
     params, error, rank, dependent = solution
     deficient = dependent.any() | ((lam == 0) & sample.constant.any())
     status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
-    if method in ("qr", "normal"):
+    if route.method in ("qr", "normal"):
         status = select(dependent.any() | ~(error < np.inf), int(Status.SINGULAR), status)
-    if not problem.traced and status:
-        _report(sample, Status(int(status)), method, solution, unpenalised)
+    if not route.traced and status:
+        _report(sample, Status(int(status)), route.method, solution, unpenalised)
     return problem.result(params, status, 0, error, rank=rank if unpenalised else None)
 
 

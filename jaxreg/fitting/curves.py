@@ -8,13 +8,14 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, namespace, select, stop_gradient
 from jaxreg.core.control import each
-from jaxreg.core.linalg import MAX_ERROR
+from jaxreg.core.linalg import MAX_ERROR, sd_from
 from jaxreg.fitting import grid
 from jaxreg.fitting.folds import Folds
-from jaxreg.fitting.grid import SolverOptions
 from jaxreg.fitting.problem import Problem
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.direct.leave_one_out import leave_one_out
 from jaxreg.solvers.direct.spectrum import RidgeFamily
+from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.status import Status
 
 _WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
@@ -30,35 +31,37 @@ class Curve(NamedTuple):
     optimality: Array
 
 
-def by_folds(folds: Folds, search: SolverOptions, per_target: bool, traced: bool) -> Callable[[Array, Array], Curve]:
-    def measure(lams: Array, ratio: Array) -> Curve:
+def by_folds(
+    folds: Folds, regulariser: Regulariser, route: Route, options: SolverOptions, per_target: bool
+) -> Callable[[Array], Curve]:
+    def measure(lams: Array) -> Curve:
         def one_fold(index: Any) -> tuple[Array, ...]:
             train, weight, error = folds.fold(index)
-            z, status, n_iter, optimality = grid.solve_grid(train, lams, ratio, search, traced)
+            z, status, n_iter, optimality = grid.solve(train, regulariser, lams, route, options)
             # A training set may lack the rank that all the rows have; that is no fault in the result.
             status = status * (status != Status.RANK_DEFICIENT.value)
             status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
             return weight, error(z) if per_target else error(z).mean(-1), status, n_iter, optimality
 
         _ = folds.whole.valid  # bad data is reported once, by its row
-        weights, errors, *rest = each(one_fold, folds.length, traced)
+        weights, errors, *rest = each(one_fold, folds.length, route.traced)
         xp = namespace(weights, errors)
-        if not traced and not weights.any():
+        if not route.traced and not weights.any():
             raise ValueError("sample_weight is zero for every held-out row")
-        share = weights / weights.sum()
-        mean = xp.tensordot(share, errors, 1)
-        variance = xp.tensordot(share, (errors - mean) ** 2, 1)
+        fractions = weights / weights.sum()
+        mean = xp.tensordot(fractions, errors, 1)
+        variance = xp.tensordot(fractions, (errors - mean) ** 2, 1)
         return Curve(lams, mean, _std_error(variance, (weights > 0).sum()), *(a.max(axis=0) for a in rest))
 
     return measure
 
 
-def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array, Array], Curve]:
+def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array], Curve]:
     count = problem.sample.moments.count
     if not problem.traced and count < 2:
         raise ValueError("leave-one-out needs at least 2 rows of positive weight")
 
-    def measure(lams: Array, _: Array) -> Curve:
+    def measure(lams: Array) -> Curve:
         mean, mean_square, row_error = leave_one_out(family, lams, per_target)
         undefined, zeros = namespace(mean).isnan(stop_gradient(mean)).any(), np.zeros(len(lams), np.int32)
         if not problem.traced and undefined:
@@ -66,7 +69,7 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
                 '"loo" is undefined here: a single row sets an unpenalised coefficient. Use a count of folds'
             )
         # Without the heaviest row, the same λ is a far lighter penalty in the units of all the rows.
-        others = problem.sample.share_of_others
+        others = problem.sample.weight_of_others
         error = family.spectrum.error(stop_gradient(lams) * others)
         error = row_error + (error if problem.sample.settings.fit_intercept else error / others**0.5)
         status = select(undefined, Status.SINGULAR.value, (error > MAX_ERROR) * Status.NOT_CONVERGED.value) + zeros
@@ -76,9 +79,7 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
 
 
 def _std_error(variance: Array, count: Array) -> Array:
-    xp = namespace(variance, count)
-    spread = variance > 0  # the root of zero has no derivative
-    return spread * xp.sqrt(xp.where(spread, variance, 1) / xp.maximum(count - 1, 1).astype(variance.dtype))
+    return sd_from(variance / namespace(count).maximum(count - 1, 1).astype(variance.dtype))
 
 
 def extended(curve: Curve, measure: Callable[[Array], Curve], upwards: bool) -> Curve:

@@ -20,6 +20,7 @@ from jaxreg.data.reduction import factor_of, moments_of, row_axes
 from jaxreg.data.rows import Rows, column_sums
 from jaxreg.data.sample import Sample
 from jaxreg.data.summary import Summary, stack_summaries
+from jaxreg.losses import SQUARED
 
 _BLOCK_ELEMENTS = 2**20
 
@@ -97,16 +98,20 @@ def _error_from_moments(train: Sample, test: Sample, held_out: Moments, z: Array
     flat = coef.reshape(-1, p)
     apart = (held_out.origin - train.moments.origin) + (held_out.offset - train.moments.offset)
     bias = apart[p:] - coef @ apart[:p]
-    spread = held_out.yy + (coef * ((flat @ held_out.xx).reshape(coef.shape) - 2 * held_out.xy.T)).sum(-1)
+    centred_error = held_out.yy + (coef * ((flat @ held_out.xx).reshape(coef.shape) - 2 * held_out.xy.T)).sum(-1)
 
     def by_factor() -> Array:
         r, qty, rss = stop_gradient(test.factorise(stop_gradient(held_out), False))
-        return (((stop_gradient(flat) @ r.T).reshape(coef.shape) - qty.T) ** 2).sum(-1) + rss - stop_gradient(spread)
+        return (
+            (((stop_gradient(flat) @ r.T).reshape(coef.shape) - qty.T) ** 2).sum(-1)
+            + rss
+            - stop_gradient(centred_error)
+        )
 
     # For a near-exact fit the terms above cancel. The factor then gives the value, and they the derivative.
     size = held_out.yy + coef**2 @ held_out.x_variance
-    cancels = stop_gradient((spread + bias**2 < np.finfo(spread.dtype).eps ** 0.42 * size).any())
-    return spread + fall_back(cancels, by_factor, lambda: 0 * stop_gradient(spread)) + bias**2
+    cancels = stop_gradient((centred_error + bias**2 < np.finfo(centred_error.dtype).eps ** 0.42 * size).any())
+    return centred_error + fall_back(cancels, by_factor, lambda: 0 * stop_gradient(centred_error)) + bias**2
 
 
 def _by_weights(whole: Sample, splits: Splits, traced: bool) -> Folds:
@@ -129,23 +134,24 @@ def _by_weights(whole: Sample, splits: Splits, traced: bool) -> Folds:
 
 
 def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
-    moments, coef, p = train.moments, z / train.scale, z.shape[-1]
-    level = moments.offset[p:] - coef @ moments.offset[:p]
+    origin, coef, p = train.moments.origin, z / train.scale, z.shape[-1]
+    intercept = train.moments.intercept(coef)
     assert test.weights is not None
     total = namespace(test.weights).maximum(test.weights.sum(), np.finfo(z.dtype).tiny)
-    if not test.on_host:
-        block = next(test.blocks(moments.origin))
-        share = test.weights[:, None] / total
-        return lax.map(lambda at: (share * (block.y - block.X @ at[0].T - at[1]) ** 2).sum(0), (coef, level))
-    flat, error = np.ascontiguousarray(coef.reshape(-1, p).T), np.zeros(level.size)
+
+    def summed_score(rows: Rows, coef: Array, intercept: Array) -> Array:
+        """For `coef` (L, k, p)."""
+        return sum(
+            column_sums(SQUARED.score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)
+            for block, fitted in rows.fitted(origin, coef, intercept)
+        )
+
+    if not test.on_host:  # one λ at a time, or the predictions would be L times the size of y
+        return lax.map(lambda at: summed_score(test, *at), (coef[:, None], intercept[:, None])) / total
     held_out = np.flatnonzero(test.weights)
-    for index in np.array_split(
-        held_out, 1 + len(held_out) * max(level.size, 1 if is_sparse(test.X) else p) // _BLOCK_ELEMENTS
-    ):
-        for block in test.take(index).blocks(moments.origin):
-            residual = block.y[:, None] - (block.X @ flat).reshape(-1, *level.shape) - level
-            error = error + column_sums(residual.reshape(len(residual), -1) ** 2, block.weights)
-    return error.reshape(level.shape) / total
+    pieces = 1 + len(held_out) * max(intercept.size, 1 if is_sparse(test.X) else p) // _BLOCK_ELEMENTS
+    error = sum(summed_score(test.take(index), coef, intercept) for index in np.array_split(held_out, pieces))
+    return np.broadcast_to(error, intercept.size).reshape(intercept.shape) / total
 
 
 def _weighted(rows: Rows | None, splits: Splits, copies: Array) -> Rows:

@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from jaxreg.core.arrays import namespace
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
+from jaxreg.fitting import grid, routes
 from jaxreg.fitting.closed_form import closed_form
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, SolverOptions
-from jaxreg.fitting.iterative import iterate
 from jaxreg.fitting.problem import prepare
+from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
+from jaxreg.solvers.proximal.path import solve_one
 
 
+@documented
 @precise
 def elastic_net(
     X: Any,
@@ -17,6 +22,7 @@ def elastic_net(
     lam: Any = None,
     l1_ratio: Any = 0.5,
     *,
+    penalty: Penalty | None = None,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
@@ -29,30 +35,38 @@ def elastic_net(
 ) -> Fit:
     """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·(l1_ratio·|βⱼ| + (1 − l1_ratio)·βⱼ² / 2).
 
-    `method` is "cd" (coordinate descent), "fista", or "auto": "cd" on a CPU, "fista" elsewhere, and
-    the closed form when there is no L1 term. The fit has converged when its duality gap is at most
-    `tol` of the null model's loss and every column meets its KKT condition. `positive` keeps β ≥ 0.
+    Without an L1 term, "auto" gives the closed form of `ridge`.
+
+    Args:
+
+    Returns:
+        A `Fit`, with exact zeros. It has `converged` if its duality gap is within `tol` and every column meets its
+        optimality condition; an eager fit that has not gives a `ConvergenceWarning`.
+
+    Raises:
+        ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
+
+    >>> elastic_net([[-1.0], [1.0]], [-2.0, 2.0], 1.0).coef.round(9).tolist()
+    [1.0]
     """
-    problem = prepare(
-        X,
-        y,
-        fit_intercept=fit_intercept,
-        sample_weight=sample_weight,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-    )
-    lam, l1_ratio = problem.option(lam, "lam"), problem.option(l1_ratio, "l1_ratio", most=1)
-    search = SolverOptions.read(problem, method, tol, max_iter, positive, init)
-    if search.is_ridge(lam) or search.is_ridge(l1_ratio):
-        return problem.deliver(closed_form(problem, lam, "auto"))
-    return problem.deliver(iterate(problem, lam, l1_ratio, search))
+    problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
+    lam, regulariser = problem.option(lam, "lam"), problem.regulariser(l1_ratio, penalty, positive)
+    options = problem.solver_options(tol, max_iter, init)
+    if routes.is_ridge(regulariser, method, lam):
+        return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, "auto")))
+    route, lams = routes.for_one_lam(problem, regulariser, method, lam), namespace(lam).asarray(lam)[None]
+    points = solve_one(problem.sample, regulariser, lam, route, options)
+    solutions = grid.from_points(problem.sample, regulariser, lams, route, points)
+    return problem.deliver(grid.as_fit(problem, solutions, lams, route, options))
 
 
+@documented
 def lasso(
     X: Any,
     y: Any = None,
     lam: Any = None,
     *,
+    penalty: Penalty | None = None,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
@@ -65,21 +79,17 @@ def lasso(
 ) -> Fit:
     """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·|βⱼ|: `elastic_net` with `l1_ratio=1`.
 
+    Args:
+
+    Returns:
+        A `Fit`, with exact zeros. It has `converged` if its duality gap is within `tol` and every column meets its
+        optimality condition; an eager fit that has not gives a `ConvergenceWarning`.
+
+    Raises:
+        ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
+
     >>> lasso([[-1.0], [1.0]], [-2.0, 2.0], 0.5).coef.tolist()
     [1.5]
     """
-    return elastic_net(
-        X,
-        y,
-        lam,
-        1.0,
-        method=method,
-        tol=tol,
-        max_iter=max_iter,
-        positive=positive,
-        init=init,
-        fit_intercept=fit_intercept,
-        sample_weight=sample_weight,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-    )
+    options = {name: value for name, value in locals().items() if name != "X"}
+    return elastic_net(X, l1_ratio=1.0, **options)

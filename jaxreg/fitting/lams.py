@@ -4,15 +4,19 @@ import numbers
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.options import require_count
-from jaxreg.core.arrays import Array, in_jax, namespace
+from jaxreg.core.arrays import Array, in_jax, is_known_zero, namespace
 from jaxreg.data.sample import Sample
-from jaxreg.fitting.grid import SolverOptions, lambda_max, without_penalised_columns
+from jaxreg.fitting import grid
 from jaxreg.fitting.problem import Problem
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
+from jaxreg.solvers.options import Route, SolverOptions
+from jaxreg.solvers.proximal.path import lambda_max, solve_unpenalised
 
 MAX_GRID = 100_000
 _RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
@@ -33,39 +37,43 @@ def read_grid(problem: Problem, lams: Any) -> Array | int:
     return count if isinstance(lams, numbers.Integral) else problem.option(lams, "lams", (count,))
 
 
-def automatic_grid(sample: Sample, count: int, l1_ratio: Array, search: SolverOptions, traced: bool) -> Array:
+def automatic_grid(sample: Sample, regulariser: Regulariser, count: int, route: Route, options: SolverOptions) -> Array:
     """`count` values, evenly spaced in log λ, from where the penalty is everything to where it is little."""
-    moments, weights = sample.moments, sample.l2_weights
-    xp = namespace(weights, moments.yy, l1_ratio)
+    moments, weights, l1_ratio = sample.moments, sample.l2_weights, regulariser.l1
+    xp = jnp if in_jax(weights, moments.yy, regulariser) else np
     # No λ zeroes a ridge fit, so its grid is set by the mean eigenvalue instead.
     counted = sample.varies & (weights > 0)
     total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
     top, depth = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype), _RIDGE_DEPTH
-    slopes = sample.target
-    if in_jax(l1_ratio) or l1_ratio > 0:
+    correlations = sample.xty
+    if not is_known_zero(l1_ratio):
         if sample.may_have_free_columns:
-            z = without_penalised_columns(sample, search, traced)
-            slopes = slopes - (jax.vmap(operator_of(sample).times)(z) if traced else _times(sample, z))
+            lams, points = solve_unpenalised(sample, regulariser, route, options)
+            z = grid.from_points(sample, regulariser.with_weights(1, 0), lams, route, points).z[0]
+            correlations = correlations - (
+                jax.vmap(operator_of(sample).times)(z) if route.traced else _times(sample, z)
+            )
         has_l1 = l1_ratio > 0
-        top = xp.where(has_l1, lambda_max(sample, slopes, search.positive) / xp.where(has_l1, l1_ratio, 1), top)
+        top = xp.where(has_l1, lambda_max(sample, regulariser, correlations) / xp.where(has_l1, l1_ratio, 1), top)
         is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
         depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
     top = xp.where(top > 0, top, 1)
-    depth = _MILD / xp.maximum(_MILD / depth, top * _severity(sample, slopes, l1_ratio))
+    depth = _MILD / xp.maximum(_MILD / depth, top * _shrinkage_rate(sample, regulariser, correlations))
     return top * depth ** np.linspace(0, 1, count, dtype=total.dtype)
 
 
-def _severity(sample: Sample, slopes: Array, l1_ratio: Array) -> Array:
+def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Array) -> Array:
     """The share of a strong column's coefficient that each unit of λ takes, in the units that are penalised most.
 
     With y in dollars, or columns in very different units, a grid of the usual depth would end while
     the penalty still hides everything. A column singled out by `penalty_factor` is meant to be hidden.
     """
-    xp, factor = namespace(slopes, sample.l1_weights, l1_ratio), sample.settings.penalty_factor
+    in_units = regulariser.scaled(units := sample.penalty_units * sample.varies, units**2)
+    xp, factor = namespace(correlations, sample.l1_weights, l1 := in_units.l1_bound()), sample.settings.penalty_factor
     typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
-    unit, strongest = (sample.penalty_units * sample.varies).max(), abs(slopes).max(axis=1)
-    slope = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
-    return typical * xp.maximum(l1_ratio * unit / slope, (1 - l1_ratio) * unit**2)
+    strongest = abs(correlations).max(axis=1)
+    correlation = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
+    return typical * xp.maximum(l1.max() / correlation, in_units.l2.max())
 
 
 def _times(sample: Sample, z: Array) -> Array:
@@ -73,4 +81,4 @@ def _times(sample: Sample, z: Array) -> Array:
     if not sample.by_columns:
         return z @ sample.gram
     columns, used = Columns(sample), np.flatnonzero(z.any(axis=0))
-    return columns.correlate(columns.combine(z[:, used], used) * columns.share)
+    return columns.correlate(columns.combine(z[:, used], used) * columns.row_weights)

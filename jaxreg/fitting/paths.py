@@ -3,14 +3,18 @@
 from typing import Any
 
 from jaxreg.core.arrays import Array
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
-from jaxreg.fitting import grid
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Solutions, SolverOptions
+from jaxreg.fitting import grid, routes
+from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params, Path
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 
+@documented
 @precise
 def path(
     X: Any,
@@ -18,6 +22,7 @@ def path(
     lams: Any = 100,
     l1_ratio: Any = 1.0,
     *,
+    penalty: Penalty | None = None,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
@@ -28,27 +33,30 @@ def path(
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> Path:
-    """`elastic_net` at each of `lams`: an array, whose order is kept, or a count.
+    """`elastic_net` at each of `lams`. Ridge, at `l1_ratio=0`, factorises once for them all.
 
-    A count gives a grid from the least λ that zeroes every penalised coefficient down to 1e-3 of it
-    (1e-2 if p > n). Ridge, at `l1_ratio=0`, factorises once; its grid runs from 1e3 to 1e-4 of the
-    mean eigenvalue, which is 1 on standardised columns. `max_iter` counts for each λ.
+    Args:
+        lams: An array of values of `lam`, whose order is kept, or a count. A count gives a grid, even in log λ, from
+            the least λ that zeroes every penalised coefficient down to 1e-3 of it (1e-2 if p > n). For ridge it
+            runs from 1e3 to 1e-4 of the mean eigenvalue, which is 1 on standardised columns.
+
+    Returns:
+        A `Path`, whose arrays have a leading λ axis. `path[i]` is a `Fit`.
+
+    Raises:
+        ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
+
+    >>> path([[-1.0], [1.0]], [-2.0, 2.0], [2.0, 0.5]).coef.tolist()
+    [[0.0], [1.5]]
     """
-    problem = prepare(
-        X,
-        y,
-        fit_intercept=fit_intercept,
-        sample_weight=sample_weight,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-    )
-    lams, l1_ratio = read_grid(problem, lams), problem.option(l1_ratio, "l1_ratio", most=1)
-    search = SolverOptions.read(problem, method, tol, max_iter, positive, init)
+    problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
+    lams, regulariser = read_grid(problem, lams), problem.regulariser(l1_ratio, penalty, positive)
+    options = problem.solver_options(tol, max_iter, init)
+    route = routes.for_grid(problem, regulariser, method)
     if isinstance(lams, int):
-        lams = automatic_grid(problem.sample, lams, l1_ratio, search, problem.traced)
-    solutions = grid.solve_grid(problem.sample, lams, l1_ratio, search, problem.traced)
-    if not problem.traced:
-        grid.report(solutions, lams, search)
+        lams = automatic_grid(problem.sample, regulariser, lams, route, options)
+    solutions = grid.solve(problem.sample, regulariser, lams, route, options)
+    grid.report(solutions, lams, route, options)
     return problem.deliver(as_path(problem, solutions, lams))
 
 

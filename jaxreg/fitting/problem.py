@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.frames import as_numbers
-from jaxreg.checks.labels import Names, describe_columns, in_column_order, is_sparse, require_same_order
-from jaxreg.checks.options import read_option, require_flag, split_infinite
+from jaxreg.checks.labels import Names, describe_columns, in_column_order, require_same_order
+from jaxreg.checks.options import read_option, require_count, require_flag, split_infinite
 from jaxreg.core.arrays import Array, is_traced, namespace
 from jaxreg.data.inputs import read_table
-from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample, Settings
+from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
+from jaxreg.penalties.regulariser import Regulariser, read_regulariser
 from jaxreg.prediction import Centre, exact_in_float32
 from jaxreg.results import Fit, Params, Path, with_named_status, with_source
+from jaxreg.solvers.options import SolverOptions
 from jaxreg.status import RankWarning, Status, warn
 
 T = TypeVar("T")
@@ -24,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass
 class Problem:
-    """One call's data and objective. `option` and `start` read the call's other arguments."""
+    """One call's data and objective. Its methods read the other arguments, and build the result."""
 
     sample: Sample
     shape: tuple[int, int]  # (k, p)
@@ -44,6 +46,20 @@ class Problem:
         if usable is not True:
             self.traced, self.valid = True, self.valid & usable
         return array
+
+    def regulariser(self, l1_ratio: Any, penalty: Any = None, positive: Any = False) -> Regulariser:
+        l1_ratio, positive = self.option(l1_ratio, "l1_ratio", most=1), require_flag(positive, "positive")
+        regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, positive, self.dtype)
+        self.traced |= penalty is not None and is_traced(regulariser.penalty)
+        return regulariser
+
+    def solver_options(self, tol: Any, max_iter: Any, init: Params | Fit | None = None) -> SolverOptions:
+        return SolverOptions(self.option(tol, "tol"), require_count(max_iter, "max_iter"), self.start(init))
+
+    def reduce(self, by_columns: bool) -> None:
+        """Say whether the sample is to do without its p×p matrix. The rows are read only when a solver asks."""
+        if self.sample.rows is not None and by_columns != self.sample.by_columns:
+            self.sample = Sample.of_rows(self.sample.rows, self.sample.settings, by_columns)
 
     def start(self, init: Params | Fit | None) -> Array | None:
         """The coefficients (k, p) to start from, in the user's units."""
@@ -69,16 +85,16 @@ class Problem:
         status: Array,
         n_iter: Array,
         optimality: Array,
-        level: Array | None = None,
+        bias: Array | None = None,
         **rest: Any,
     ) -> Fit:
         """A `Fit` from `coef` (…, k, p) and `intercept` (…, k), with NaN wherever an eager call would raise.
 
-        `level` (k,) is how far the mean prediction is from the mean of y.
+        `bias` (k,) is how far the mean prediction is from the mean of y.
         """
         (coef, intercept), lost = params, self.sample.lost_in_rounding
         x, apart, y_mean = self._centre
-        prediction = (y_mean if level is None else y_mean + level) - coef @ apart
+        prediction = (y_mean if bias is None else y_mean + bias) - coef @ apart
         if self.shift is not None:
             intercept = intercept - coef @ self.shift
         if self.y_shift is not None:
@@ -165,15 +181,13 @@ def _poisoned(
 def prepare(
     X: Any,
     y: Any,
-    *,
     fit_intercept: bool,
     sample_weight: Any,
     standardize: Any,
     penalty_factor: Any = None,
-    allow_columns: bool = True,
     may_shift_y: bool = True,
 ) -> Problem:
-    """Check the arguments that all fits share. Wide rows are taken by columns, if that is allowed."""
+    """Check the arguments that all fits share."""
     fit_intercept = require_flag(fit_intercept, "fit_intercept")
     if isinstance(X, Summary):
         if y is not None or sample_weight is not None:
@@ -187,10 +201,9 @@ def prepare(
         problem.target_names = X.target_names
     else:
         table = read_table(X, y, sample_weight, may_shift=(fit_intercept, fit_intercept and may_shift_y))
-        rows, (n, p) = table.rows, table.rows.X.shape
+        rows, p = table.rows, table.rows.X.shape[1]
         settings = Settings(fit_intercept, None, None, table.resolution, table.names)
-        too_wide = p > n or (is_sparse(rows.X) and p > MAX_SPARSE_SQUARE)
-        sample = Sample.of_rows(rows, settings, by_columns=allow_columns and too_wide)
+        sample = Sample.of_rows(rows, settings)
         problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, is_traced(rows), table.valid)
         problem.target_names, problem.like, problem.floating = table.target_names, table.like, table.floating
         problem.shift, problem.y_shift = table.shift, table.y_shift

@@ -1,6 +1,7 @@
 """Choosing λ by cross-validation."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +10,29 @@ import numpy as np
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.labels import require_aligned
 from jaxreg.checks.splits import read_folds
-from jaxreg.core.arrays import Array, namespace, stack, stop_gradient, take
+from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace, stack, stop_gradient, take
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
+from jaxreg.data.sample import Sample
 from jaxreg.data.summary import Summary
-from jaxreg.fitting import curves, grid
+from jaxreg.fitting import curves, grid, routes
 from jaxreg.fitting.curves import Curve
 from jaxreg.fitting.folds import Folds, folds_of_rows, folds_of_summaries
-from jaxreg.fitting.grid import DEFAULT_MAX_ITER, DEFAULT_TOL, Solutions, SolverOptions
+from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import CrossValidation, Fit, with_named_status
 from jaxreg.solvers.direct.spectrum import RidgeFamily
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import GridWarning, Status, warn
 
 _DEFAULT_FOLDS = 10
 
 
+@documented
 @precise
 def cross_validate(
     X: Any,
@@ -34,6 +41,7 @@ def cross_validate(
     l1_ratio: Any = 1.0,
     folds: Any = _DEFAULT_FOLDS,
     *,
+    penalty: Penalty | None = None,
     seed: int = 0,
     per_target: bool = False,
     method: str = "auto",
@@ -47,67 +55,74 @@ def cross_validate(
 ) -> CrossValidation:
     """Held-out mean squared error along a `path`, and the fits on all rows at the best λ.
 
-    `folds` is a count (rows are shuffled by `seed`), a label for each row, (train, test) pairs of row
-    numbers, or "loo". Each training set is centred and scaled by itself, except in ridge's "loo",
-    which is exact for the scales of all rows. X may also be a list of `Summary`, one for each fold.
-    Given several `l1_ratio` values, the result is that of the best. `per_target` picks a λ for each target.
+    Each training set is centred and scaled by itself, except in ridge's "loo", which is exact for the scales of all
+    rows. An eager call extends an automatic grid while the error is still falling at its edge.
 
-    An eager call extends an automatic grid while the error is still falling at its edge.
+    Args:
+        X: (n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix. A list with a `Summary` for
+            each fold stands for both X and y.
+        l1_ratio: The share of `lam` that goes to the L1 norm, or to `penalty`. Given several values, the result is
+            that of the best.
+        folds: A count, a label for each row, (train, test) pairs of row numbers, or "loo" to leave out each row.
+
+    Returns:
+        A `CrossValidation`. If the least error is at the edge of your own `lams`, there is a `GridWarning`.
+
+    Raises:
+        ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
+
+    >>> x = np.linspace(0, 1, 20)
+    >>> cross_validate(x, 3 * x, [1.0, 0.1, 0.0], folds=4).lam_min.item()
+    0.0
     """
     if hasattr(folds, "dtype"):
         require_aligned(X=X, y=y, sample_weight=sample_weight, folds=folds)
     summaries = X if isinstance(X, list | tuple) and X and isinstance(X[0], Summary) else None
     if isinstance(X, Summary) or (summaries and len(summaries) < 2):
         raise ValueError("one Summary has no rows to hold out: pass a list with one for each fold")
-    problem = prepare(
-        summaries[0].merge(*summaries[1:]) if summaries else X,
-        y,
-        fit_intercept=fit_intercept,
-        sample_weight=sample_weight,
-        standardize=standardize,
-        penalty_factor=penalty_factor,
-    )
-    lams, ratios = read_grid(problem, lams), _read_ratios(problem, l1_ratio)
-    search = SolverOptions.read(problem, method, tol, max_iter, positive)
+    data = summaries[0].merge(*summaries[1:]) if summaries else X
+    problem = prepare(data, y, fit_intercept, sample_weight, standardize, penalty_factor)
+    lams, options = read_grid(problem, lams), problem.solver_options(tol, max_iter)
+    regularisers = [problem.regulariser(ratio, penalty, positive) for ratio in _read_ratios(l1_ratio)]
     per_target = per_target and not problem.single_target
 
-    family = None
-    if isinstance(folds, str) and folds == "loo" and not summaries and all(map(search.is_ridge, ratios)):
-        problem.sample = problem.sample.by_shorter_side()
+    is_ridge = all(routes.is_ridge(each, method) for each in regularisers)
+    if isinstance(folds, str) and folds == "loo" and not summaries and is_ridge:
+        regulariser, route = regularisers[0], routes.for_spectrum(problem)
         family = RidgeFamily(problem.sample, 0)
         measure = curves.by_leaving_one_out(problem, family, per_target)
+        curve = _measured(measure, problem.sample, regulariser, lams, route, options)
+        solutions = grid.from_spectrum(family, curve.lams, route)
     else:
+        chosen = [(each, routes.for_grid(problem, each, method)) for each in regularisers]
         held_out = _hold_out(problem, summaries, folds, seed)
-        problem.sample = held_out.whole
-        measure = curves.by_folds(held_out, search, per_target, problem.traced)
-
-    def curve_for(ratio: Array) -> Curve:
-        if not isinstance(lams, int):
-            return measure(lams, ratio)
-        curve = measure(automatic_grid(problem.sample, lams, ratio, search, problem.traced), ratio)
-        if problem.traced:
-            return curve
-        return curves.extended(curve, lambda more: measure(more, ratio), upwards=ratio == 0)
-
-    curve, ratio = _best([(curve_for(ratio), ratio) for ratio in ratios], problem.traced)
-    if family:
-        solutions = grid.ridge_solutions(family, curve.lams, problem.traced)
-    else:
-        solutions = grid.solve_grid(problem.sample, curve.lams, ratio, search, problem.traced)
-    if not problem.traced:
-        grid.report(solutions, curve.lams, search)
-        grid.report(Solutions(None, *curve[3:]), curve.lams, search, " on a training set")
-        if not isinstance(lams, int):
-            _warn_at_edge(curve, solutions)
-    result = problem.deliver(_choose(problem, curve, ratio, solutions))
+        problem.sample, candidates = held_out.whole, []
+        for regulariser, route in chosen:
+            measure = curves.by_folds(held_out, regulariser, route, options, per_target)
+            candidates.append(
+                (_measured(measure, problem.sample, regulariser, lams, route, options), regulariser, route)
+            )
+        curve, regulariser, route = _best(problem, candidates, method)
+        solutions = grid.solve(problem.sample, regulariser, curve.lams, route, options)
+    grid.report(solutions, curve.lams, route, options)
+    grid.report(
+        solutions._replace(status=curve.status, n_iter=curve.n_iter, optimality=curve.optimality),
+        curve.lams,
+        route,
+        options,
+        " on a training set",
+    )
+    if not route.traced and not isinstance(lams, int):
+        _warn_at_edge(curve, solutions)
+    result = problem.deliver(_choose(problem, curve, regulariser.l1, solutions))
     return replace(result, fit=with_named_status(result.fit), fit_1se=with_named_status(result.fit_1se))
 
 
-def _read_ratios(problem: Problem, l1_ratio: Any) -> list[Array]:
+def _read_ratios(l1_ratio: Any) -> list[Array]:
     ratios = as_numbers(l1_ratio, "l1_ratio").reshape(-1)
     if not ratios.size:
         raise ValueError("l1_ratio is empty")
-    return list(problem.option(ratios, "l1_ratio", ratios.shape, most=1))
+    return list(ratios if is_traced(ratios) else np.asarray(ratios))
 
 
 def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
@@ -123,11 +138,32 @@ def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
     return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)
 
 
-def _best(candidates: list[tuple[Curve, Array]], traced: bool) -> tuple[Curve, Array]:
+def _measured(
+    measure: Callable[[Array], Curve],
+    sample: Sample,
+    regulariser: Regulariser,
+    lams: Array | int,
+    route: Route,
+    options: SolverOptions,
+) -> Curve:
+    """Along the caller's grid, or an automatic one of that length."""
+    if not isinstance(lams, int):
+        return measure(lams)
+    curve = measure(automatic_grid(sample, regulariser, lams, route, options))
+    return curve if route.traced else curves.extended(curve, measure, upwards=is_known_zero(regulariser.l1))
+
+
+def _best(
+    problem: Problem, candidates: list[tuple[Curve, Regulariser, Route]], method: str
+) -> tuple[Curve, Regulariser, Route]:
     if len(candidates) == 1:
         return candidates[0]
-    best = stack([curve.mean.min(axis=0).sum() for curve, _ in candidates]).argmin()
-    return take(stack(candidates), best) if traced else candidates[int(best)]
+    best = stack([curve.mean.min(axis=0).sum() for curve, *_ in candidates]).argmin()
+    if not is_traced(best):
+        return candidates[int(best)]
+    # Which one wins is not known yet, so the fit on all rows needs a route that serves any l1_ratio.
+    curve, regulariser = take(stack([candidate[:2] for candidate in candidates]), best)
+    return curve, regulariser, routes.for_grid(problem, regulariser, method)
 
 
 def _warn_at_edge(curve: Curve, solutions: Solutions) -> None:

@@ -54,7 +54,7 @@ class Columns:
         elif included is not None:  # an infinite scale makes a column zero
             self.scale = namespace(self.scale).where(included, self.scale, np.inf)
         xp = namespace(rows.X)
-        self.share = (xp.ones(n, rows.y.dtype) if rows.weights is None else rows.weights) / moments.weight
+        self.row_weights = (xp.ones(n, rows.y.dtype) if rows.weights is None else rows.weights) / moments.weight
         self.y = rows.y - moments.origin[p:] - moments.offset[p:]
         # Centring by the rank-one term alone is free, but loses as many digits as mean/sd has.
         origin = moments.origin
@@ -89,7 +89,7 @@ class Columns:
         if in_jax(values, self.scale):
             return jax.vmap(self.operator.correlate)(values)
         rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
-        size = len(self.share) if rows.is_read_in_place(self._origin) else rows.block_size
+        size = len(self.row_weights) if rows.is_read_in_place(self._origin) else rows.block_size
         blocks = enumerate(rows.blocks(self._origin, size))
         products = (values[:, i * size : (i + 1) * size] @ block.X for i, block in blocks)
         total = next(products)
@@ -101,7 +101,10 @@ class Columns:
 
     def gram(self) -> Gram:
         """The whole p×p matrix, without derivatives."""
-        weighted = stop_gradient(self.take()) * stop_gradient(self.share)[:, None] ** 0.5
+        rows, settings = self.sample.rows, self.sample.settings
+        if rows and len(self.row_weights) > len(self.scale):  # tall rows are reduced in place, which spares a copy of X
+            return Gram(Sample.of_rows(rows, settings).moments.xx / self.scale / self.scale[:, None])
+        weighted = stop_gradient(self.take()) * stop_gradient(self.row_weights)[:, None] ** 0.5
         return Gram(weighted.T @ weighted)
 
     def block(self, columns: Array) -> Array:
@@ -110,11 +113,11 @@ class Columns:
             chosen = jax.nn.one_hot(columns, len(self.scale))
             return jax.vmap(stop_gradient(self.operator).times)(chosen)[:, columns]
         taken = stop_gradient(jax.numpy.asarray(self.take())[:, columns] if in_jax(columns) else self.take(columns))
-        return taken.T * stop_gradient(self.share) @ taken
+        return taken.T * stop_gradient(self.row_weights) @ taken
 
     def kernel(self, weights: Array) -> Array:
         """(n, n): Z·diag(weights)·Zᵀ."""
-        require_square_fits(len(self.share))
+        require_square_fits(len(self.row_weights))
         if not self.sparse:
             kernel = 0
             for part in self._column_blocks():
@@ -123,8 +126,8 @@ class Columns:
                 kernel += block @ block.T
             return kernel
         X, weights = self._rows.X, weights / self.scale**2
-        lean = X @ (weights * self._mean) - weights @ self._mean**2 / 2
-        return (X.multiply(weights).tocsr() @ X.T).toarray() - lean - lean[:, None]
+        mean_term = X @ (weights * self._mean) - weights @ self._mean**2 / 2
+        return (X.multiply(weights).tocsr() @ X.T).toarray() - mean_term - mean_term[:, None]
 
     def _column_blocks(self) -> Iterator[slice]:
         n, p = self._rows.X.shape
@@ -134,7 +137,7 @@ class Columns:
     @cached_property
     def operator(self) -> DenseColumns | SparseColumns:
         p = len(self.scale)
-        return self.sparse_operator(np.arange(p), p) if self.sparse else DenseColumns(self.take().T, self.share)
+        return self.sparse_operator(np.arange(p), p) if self.sparse else DenseColumns(self.take().T, self.row_weights)
 
     def sparse_operator(self, columns: Array, width: int, stored: int = 0) -> SparseColumns:
         """These columns, then empty ones up to `width`, with room for at least `stored` values."""
@@ -147,7 +150,7 @@ class Columns:
         mean = np.pad(self._mean[columns] / self.scale[columns], spare)
         if self._traced_mask is not None:  # the columns are then all of them, in order
             values, mean = values * self._traced_mask[owners], mean * self._traced_mask
-        return SparseColumns(values, rows, owners, np.pad(X.indptr, spare, "edge"), mean, self.share)
+        return SparseColumns(values, rows, owners, np.pad(X.indptr, spare, "edge"), mean, self.row_weights)
 
     @cached_property
     def _by_columns(self) -> Array:

@@ -1,32 +1,38 @@
-"""Derivatives of a solution, from its optimality conditions and never from the steps that found it."""
+"""Derivatives of a solution, from its optimality conditions and never from the steps that found it.
+
+Each rule returns the solution plus a Newton step of length zero, which has the solution's derivatives.
+`lax.custom_root` would be right to first order only, once a `scan` had been differentiated around it.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
-from jaxreg.core.arrays import Array, in_jax, jvp_of_moving, stop_gradient
+from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, jvp_of_moving, stop_gradient
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR, solve_factored, solve_on_support
 from jaxreg.data.sample import Sample
+from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
-from jaxreg.solvers.conjugate import solve_or_nan
+from jaxreg.solvers.conjugate import solve_general_or_nan, solve_or_nan
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator
 
+T = TypeVar("T")
 Linear = Callable[[Array], Array]
 
 
 class _Conditions(NamedTuple):
-    """On its support, each solution satisfies (G + lam·l2)·z = target − lam·l1·sign(z)."""
+    """Each solution minimises zᵀGz/2 − xtyᵀz + lam·regulariser(z)."""
 
     operator: Operator
-    targets: Array  # (k, p)
+    xty: Array  # (k, p)
     lams: Array  # (L,)
-    l1: Array  # (p,)
-    l2: Array  # (p,)
+    regulariser: Regulariser
 
 
 class _WideRidge(NamedTuple):
@@ -36,27 +42,78 @@ class _WideRidge(NamedTuple):
     l2: Array  # (p,)
 
 
-def differentiable(
+def attach(
     sample: Sample,
+    regulariser: Regulariser,
     z: Array,
     lams: Array,
-    l1_ratio: Array,
-    positive: bool = False,
-    unique: Array = True,
+    unique: Number = True,
     triangle: Array | None = None,
 ) -> Array:
-    """The solutions z (L, k, p) at `lams` (L,), unchanged, with derivatives: NaN where not `unique` (L,).
+    """The solutions z (L, k, p) of squared loss at `lams` (L,), unchanged, with derivatives: NaN where not `unique`.
 
     `triangle` is the factor of a single ridge problem, if it is at hand.
     """
-    l1, l2 = l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights
+    operator, weighted = operator_of(sample), sample.weighted(regulariser)
     known = stop_gradient((jnp.asarray(z), jnp.asarray(sample.varies), jnp.broadcast_to(unique, len(lams))))
-    operator, is_ridge = operator_of(sample), not positive and not in_jax(l1_ratio) and l1_ratio == 0
-    if is_ridge and isinstance(operator, DenseColumns) and len(operator.share) < len(l2):
-        wide = jax.tree.map(jnp.asarray, _WideRidge(operator, Columns(sample).y, lams, l2))
+    is_ridge = not regulariser.positive and is_known_zero(regulariser.l1)
+    if is_ridge and isinstance(operator, DenseColumns) and len(operator.row_weights) < len(sample.scale):
+        wide = jax.tree.map(jnp.asarray, _WideRidge(operator, Columns(sample).y, lams, weighted.l2))
         return _attached(_dual_step, (sample.settings.fit_intercept, sample.may_have_free_columns), wide, *known)
-    conditions = jax.tree.map(jnp.asarray, _Conditions(operator, sample.target, lams, l1, l2))
-    return _attached(_newton_step, (positive,), conditions, *known, stop_gradient(triangle))
+    conditions = jax.tree.map(jnp.asarray, _Conditions(operator, sample.xty, lams, weighted))
+    if isinstance(regulariser, L1Regulariser):
+        return _attached(_support_step, (), conditions, *known, stop_gradient(triangle))
+    return undefined_at_zero_weights(_attached(_prox_step, (), conditions, *known), sample, regulariser, lams)
+
+
+def undefined_at_zero_weights(solution: T, sample: Sample, regulariser: Regulariser, lams: Array) -> T:
+    """A norm that couples columns has no derivative in a weight of 0, so that derivative is made NaN."""
+    if isinstance(regulariser, L1Regulariser):
+        return solution
+    weights = lams, regulariser.l1, sample.settings.penalty_factor, sample.settings.scales
+    return without_derivative(solution, [jnp.where(each == 0, each, 0) for each in weights if is_traced(each)])
+
+
+def at_fixed_point(step: Callable[[T], T], point: T, unique: Array) -> T:
+    """A pytree with `point` = `step(point)`, unchanged, with the derivatives that this equation implies.
+
+    `step` is a proximal gradient step. The Jacobian of the prox carries the support of the solution, its ties and
+    the penalty's curvature, so this serves any penalty and any loss.
+    """
+    flat, unravel = ravel_pytree(point)
+
+    def residual(flat: Array) -> Array:
+        return flat - ravel_pytree(step(unravel(flat)))[0]
+
+    def invert(jacobian: Linear, rhs: Array) -> Array:
+        return _or_nan(unique, rhs, solve_general_or_nan(jacobian, rhs))
+
+    # The equation is not linear: one step has the first derivative, and a second has the next two.
+    for _ in range(2):
+        value, jacobian = jax.linearize(residual, flat)
+        flat = flat - lax.custom_linear_solve(jacobian, value - lax.stop_gradient(value), invert, invert)
+    return unravel(flat)
+
+
+def without_derivative(values: T, inputs: Any, unless: Number = False) -> T:
+    """`values`, whose derivative in `inputs` is NaN where a stopped gradient would pass for zero."""
+    moving = [leaf for leaf in jax.tree.leaves(inputs) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)]
+    if not moving:
+        return values
+    nothing = jnp.concatenate([jnp.nan_to_num(leaf - lax.stop_gradient(leaf)).sum()[None] for leaf in moving])
+
+    def refuse(_: Any, change: Array) -> Array:
+        # Zero stays zero, so that a result which nobody differentiates spoils no other.
+        return jnp.where(unless | (change == 0), 0 * jnp.nan_to_num(change), jnp.nan)
+
+    zero = lax.custom_linear_solve(lambda x: x, nothing, refuse, symmetric=True).sum()
+    return jax.tree.map(lambda x: x + zero.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, values)
+
+
+def call_without_gradient(function: Callable[[], T]) -> T:
+    """`function()`, with derivatives stopped at the tracers that it closes over, so that no loop is differentiated."""
+    converted, captured = jax.closure_convert(lambda: function())
+    return converted(*stop_gradient(captured))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -76,7 +133,7 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
 
     On wide data the residuals are as small as λ. The conditions in z would divide their rounding error by λ.
     """
-    (columns, share), l2, n = ridge.operator, ridge.l2, len(ridge.y)
+    (columns, row_weights), l2, n = ridge.operator, ridge.l2, len(ridge.y)
     # The dual needs a penalty on every column, so the n with the least keep their coefficients as unknowns.
     direct = jnp.where(varies, l2, jnp.inf).argsort()[: n if has_free else 0]
     in_kernel = (l2 > 0).at[direct].set(False)
@@ -86,12 +143,14 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
     kernel = (columns.T * stretch) @ columns
     if centred:  # the duals add up to zero, so this changes only the direction that centring left singular
         kernel += lax.stop_gradient(jnp.median(kernel.diagonal()))
-    rhs = jnp.concatenate([share[:, None] * ridge.y, jnp.zeros((len(direct), ridge.y.shape[1]), z.dtype)])
+    rhs = jnp.concatenate([row_weights[:, None] * ridge.y, jnp.zeros((len(direct), ridge.y.shape[1]), z.dtype)])
 
     def at_one_lam(at: tuple[Array, Array, Array]) -> Array:
         z, lam, unique = at
         lam = jnp.where(unique, lam, 1)  # a singular system would spoil the derivatives at every other λ
-        rows = share[:, None] * jnp.concatenate([kernel, border.T], axis=1) + lam * jnp.eye(n, len(rhs), dtype=z.dtype)
+        rows = row_weights[:, None] * jnp.concatenate([kernel, border.T], axis=1) + lam * jnp.eye(
+            n, len(rhs), dtype=z.dtype
+        )
         # Waiting for z keeps this factorisation from running beside the fit's own: see `fall_back`.
         system = jnp.concatenate([rows, jnp.concatenate([border, corner], axis=1)]) + 0 * z[0, 0]
         solved = jnp.linalg.solve(system, rhs).T
@@ -109,20 +168,38 @@ def _or_nan(sound: Array, rhs: Array, solved: Array) -> Array:
     return jnp.where((rhs == 0).all(), 0, jnp.where(sound, solved, jnp.nan))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 @precise
-def _newton_step(
-    positive: bool, conditions: _Conditions, z: Array, varies: Array, unique: Array, triangle: Array | None
-) -> Array:
-    """z plus a step of length zero. The conditions are linear in z, so its derivatives are exact to any order.
+def _prox_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) -> Array:
+    """For any penalty."""
 
-    `lax.custom_root` is right to first order only once a `scan` has been differentiated around it.
-    """
-    operator = conditions.operator
+    def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
+        regulariser = conditions.regulariser.scaled(lam, lam)
 
-    def step(z: Array, target: Array, lam: Array, unique: Array) -> Array:
-        l1, l2 = lam * conditions.l1, lam * conditions.l2
-        support = (z != 0) | ((l1 == 0) & (not positive) & (varies | (l2 > 0)))
+        def step(z: Array) -> Array:
+            gradient = conditions.operator.times(z) + regulariser.l2 * z - xty
+            moved = regulariser.proximal_step(z, gradient * varies, lax.stop_gradient(1 / (1 + regulariser.l2)))
+            return jnp.where(varies, moved, 0)
+
+        return at_fixed_point(step, z, unique)
+
+    return _at_each_point(for_target, conditions, z, unique)
+
+
+def _at_each_point(for_target: Callable[..., Array], conditions: _Conditions, z: Array, unique: Array) -> Array:
+    for_targets = jax.vmap(for_target, (0, 0, None, None))
+    return lax.map(lambda at: for_targets(at[0], conditions.xty, *at[1:]), (z, conditions.lams, unique))
+
+
+@jax.jit
+@precise
+def _support_step(conditions: _Conditions, z: Array, varies: Array, unique: Array, triangle: Array | None) -> Array:
+    """For the L1 norm. On the support, (G + l2)·z = xty − l1·sign(z): linear, so one step is exact to any order."""
+    operator, regulariser = conditions.operator, conditions.regulariser
+
+    def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
+        l1, l2 = lam * regulariser.l1, lam * regulariser.l2
+        support = (z != 0) | ((l1 == 0) & (not regulariser.positive) & (varies | (l2 > 0)))
 
         def hessian(v: Array) -> Array:
             return jnp.where(support, operator.times(jnp.where(support, v, 0)) + l2 * v, v)
@@ -134,11 +211,10 @@ def _newton_step(
             elif isinstance(operator, Gram):
                 solved = solve_on_support(operator.matrix, l2, support, rhs)
             else:
-                solved = solve_or_nan(hessian, 1 + l2 * support, rhs, len(operator.share))
+                solved = solve_or_nan(hessian, 1 + l2 * support, rhs, len(operator.row_weights))
             return _or_nan(unique, rhs, solved)
 
-        residual = jnp.where(support, target - l1 * jnp.sign(z), 0) - hessian(z)
+        residual = jnp.where(support, xty - l1 * jnp.sign(z), 0) - hessian(z)
         return z + lax.custom_linear_solve(hessian, residual - lax.stop_gradient(residual), invert, symmetric=True)
 
-    for_each_target = jax.vmap(step, (0, 0, None, None))
-    return lax.map(lambda at: for_each_target(at[0], conditions.targets, *at[1:]), (z, conditions.lams, unique))
+    return _at_each_point(for_target, conditions, z, unique)

@@ -38,19 +38,19 @@ class DenseColumns(NamedTuple):
     """The centred, scaled columns. The cache is the weighted fitted values."""
 
     columns: Array  # (p, n)
-    share: Array  # (n,) weights that add up to 1
+    row_weights: Array  # (n,) weights that add up to 1
 
     def correlate(self, values: Array) -> Array:
         return values @ self.columns.T
 
     def times(self, z: Array) -> Array:
-        return self.correlate(z @ self.columns * self.share)
+        return self.correlate(z @ self.columns * self.row_weights)
 
     def empty(self) -> Array:
-        return jnp.zeros_like(self.share)
+        return jnp.zeros_like(self.row_weights)
 
     def add(self, cache: Array, j: Array, step: Array) -> Array:
-        return cache + step * self.share * at(self.columns, j)
+        return cache + step * self.row_weights * at(self.columns, j)
 
     def entry(self, cache: Array, j: Array) -> Array:
         column = at(self.columns, j)
@@ -68,23 +68,23 @@ class SparseColumns(NamedTuple):
     owners: Array  # (stored,) the column of each value
     starts: Array  # (p + 1,)
     mean: Array  # (p,)
-    share: Array  # (n,) weights that add up to 1
+    row_weights: Array  # (n,) weights that add up to 1
 
     def correlate(self, values: Array) -> Array:
         sums = jax.ops.segment_sum(self.values * jnp.asarray(values)[self.rows], self.owners, len(self.mean))
         return sums - self.mean * values.sum()
 
     def times(self, z: Array) -> Array:
-        fitted = jax.ops.segment_sum(self.values * jnp.asarray(z)[self.owners], self.rows, len(self.share))
-        return self.correlate(self.share * (fitted - self.mean @ z))
+        fitted = jax.ops.segment_sum(self.values * jnp.asarray(z)[self.owners], self.rows, len(self.row_weights))
+        return self.correlate(self.row_weights * (fitted - self.mean @ z))
 
     def empty(self) -> tuple[Array, Array]:
-        return jnp.zeros_like(self.share), jnp.zeros((), self.share.dtype)
+        return jnp.zeros_like(self.row_weights), jnp.zeros((), self.row_weights.dtype)
 
     def add(self, cache: tuple[Array, Array], j: Array, step: Array) -> tuple[Array, Array]:
         def add_one(i: Array, fitted: Array) -> Array:
             row = at(self.rows, i)
-            return put(fitted, row, at(fitted, row) + step * at(self.share, row) * at(self.values, i))
+            return put(fitted, row, at(fitted, row) + step * at(self.row_weights, row) * at(self.values, i))
 
         fitted = lax.fori_loop(at(self.starts, j), at(self.starts, j + 1), add_one, cache[0])
         return fitted, cache[1] + step * at(self.mean, j)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.core.linalg import solve_triangle
+from jaxreg.core.rank import null_space
 from jaxreg.data.factor import triangularise
 from jaxreg.data.sample import Sample
-from jaxreg.solvers.direct.orthogonal import null_space
 from jaxreg.statistics.dependencies import Collinearity, Combination, Dependency, Relation
 
 # A unit combination of scaled columns with a smaller sd is a near dependence; its condition index is over 30.
@@ -29,7 +29,10 @@ def diagnose(sample: Sample, r: np.ndarray | None = None) -> Collinearity:
     if singular[-1] < NEARLY:
         near = _near_ties(r, np.setdiff1d(kept, exact.columns))
 
-    relations = [*_relations(sample, exact, np.zeros(len(exact.columns))), *_relations(sample, near, near.misfit(r))]
+    relations = [
+        *_relations(sample, exact, np.zeros(len(exact.columns))),
+        *_relations(sample, near, near.residual_sd(r)),
+    ]
     # A column that is a sum of others passes its coefficient on to them.
     passed_on = np.concatenate([exact.terms + exact.terms[:, near.columns] @ near.terms, near.terms])
     groups = _groups(relations, passed_on * _unit_ratios(sample, [each.column for each in relations]))
@@ -49,39 +52,39 @@ class _Ties(NamedTuple):
         combinations[self.columns, np.arange(len(self.columns))] = 1
         return combinations
 
-    def misfit(self, r: np.ndarray) -> np.ndarray:
+    def residual_sd(self, r: np.ndarray) -> np.ndarray:
         """(m,) the sd of what each sum misses."""
         return np.linalg.norm(r @ self.combinations(), axis=0)
 
 
 def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np.ndarray) -> _Ties:
     """By the solver's own rule for rank, so that the two agree."""
-    basis = null_space(np.linalg.qr(r[:, kept], mode="r"), np.asarray(noise[kept], float))
+    basis = null_space(np.linalg.qr(r[:, kept], mode="r"), np.asarray(noise[kept], float))[0]
     basis = basis[:, basis.any(axis=0)]
     pivots = _pivots(basis)
     terms = np.zeros((len(pivots), len(r)))
     terms[:, kept] = -np.linalg.solve(basis[pivots].T, basis.T)
     terms[:, kept[pivots]] = 0
     # Rounding leaves traces of one dependence in another, as large as the noise over the next singular value.
-    blur = 8 * noise.max() / singular[max(len(kept) - len(pivots) - 1, 0)]
-    terms *= abs(terms) > np.minimum(blur, 1e-2 * abs(terms).max(axis=0, initial=0))
+    rounding = 8 * noise.max() / singular[max(len(kept) - len(pivots) - 1, 0)]
+    terms *= abs(terms) > np.minimum(rounding, 1e-2 * abs(terms).max(axis=0, initial=0))
     ties = _Ties(kept[pivots], terms)
-    # A near dependence close by blurs the multipliers, which are sharp again on their own columns.
-    for i in np.flatnonzero(ties.misfit(r) > noise @ abs(ties.combinations()) / 16):
+    # A near dependence close by spoils the multipliers, which are accurate again on their own columns.
+    for i in np.flatnonzero(ties.residual_sd(r) > noise @ abs(ties.combinations()) / 16):
         used = np.flatnonzero(terms[i])
         terms[i, used] = np.linalg.lstsq(r[:, used], r[:, ties.columns[i]])[0]
     return ties
 
 
 def _near_ties(r: np.ndarray, kept: np.ndarray) -> _Ties:
-    variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring blurs nothing near NEARLY
+    variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring loses nothing near NEARLY
     columns = kept[_pivots(combinations[:, variances < NEARLY**2])]
     others = np.setdiff1d(kept, columns)
     ties = _Ties(columns, np.zeros((len(columns), len(r))))
     ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
     # A term smaller than what the whole sum misses is chance, not structure.
     size = abs(ties.terms)
-    least = np.minimum(ties.misfit(r), size.max(axis=1) / 10)
+    least = np.minimum(ties.residual_sd(r), size.max(axis=1) / 10)
     return ties._replace(terms=ties.terms * (size >= least[:, None]))
 
 
@@ -108,8 +111,10 @@ def _relations(sample: Sample, ties: _Ties, residuals: np.ndarray) -> Iterator[R
     for column, terms, residual in zip(ties.columns, all_terms, residuals, strict=True):
         constant = mean[column] - terms @ mean
         # What a near relation misses, or what rounding in the multipliers makes of the means, is no constant.
-        blur = residual * sample.scale[column] + sample.noise[terms != 0].max(initial=0) * (abs(terms) @ size)
-        yield Relation(int(column), _nonzero(terms), float(constant) if abs(constant) > blur else 0.0, float(residual))
+        rounding = residual * sample.scale[column] + sample.noise[terms != 0].max(initial=0) * (abs(terms) @ size)
+        yield Relation(
+            int(column), _nonzero(terms), float(constant) if abs(constant) > rounding else 0.0, float(residual)
+        )
 
 
 def _groups(relations: list[Relation], passed_on: np.ndarray) -> tuple[Dependency, ...]:
@@ -122,7 +127,7 @@ def _groups(relations: list[Relation], passed_on: np.ndarray) -> tuple[Dependenc
     for group in set(group_of[solved_for]):
         columns, members = np.flatnonzero(group_of == group), np.flatnonzero(group_of[solved_for] == group)
         determined = [
-            {j: 1.0} | {int(solved_for[i]): share for i, share in _nonzero(passed_on[:, j]).items()}
+            {j: 1.0} | {int(solved_for[i]): factor for i, factor in _nonzero(passed_on[:, j]).items()}
             for j in np.setdiff1d(columns, solved_for).tolist()
         ]
         groups.append(Dependency(tuple(columns.tolist()), tuple(relations[i] for i in members), tuple(determined)))

@@ -82,17 +82,17 @@ def _sentence(group: Dependency, names: Names, coef: np.ndarray | None) -> str:
 
     def equation(relation: Relation) -> str:
         left = label(relation.column, names)
-        right = _sum({label(j, names): share for j, share in relation.terms.items()}, digits, relation.constant)
+        right = _sum({label(j, names): factor for j, factor in relation.terms.items()}, digits, relation.constant)
         return f"{left} ≈ {right}, to {relation.residual:.0e} of its sd" if relation.residual else f"{left} = {right}"
 
     def determined(combination: Combination) -> str:
-        value = "" if coef is None else f" = {sum(coef[j] * share for j, share in combination.items()):.6g}"
-        return _sum({f"β[{label(j, names)}]": share for j, share in combination.items()}, digits) + value
+        value = "" if coef is None else f" = {sum(coef[j] * factor for j, factor in combination.items()):.6g}"
+        return _sum({f"β[{label(j, names)}]": factor for j, factor in combination.items()}, digits) + value
 
     manner = "depend on each other exactly" if group.exact else "nearly depend on each other"
     equations = _some([equation(each) for each in group.relations[:_MOST_SUMS]], len(group.relations))
     sums = _some([determined(each) for each in group.determined[:_MOST_SUMS]], len(group.determined))
-    multipliers = {f"{share:.{digits}g}" for share in group.determined[0].values()}
+    multipliers = {f"{factor:.{digits}g}" for factor in group.determined[0].values()}
     what = "these sums" if group.determined[1:] else "the sum" if multipliers == {"1"} else "this combination"
     if max(relation.residual for relation in group.relations) < _SEVERE:
         return f"{subject} {manner} ({equations}). Only {what} of their coefficients can be trusted: {sums}."
@@ -105,8 +105,8 @@ def _some(shown: list[str], count: int) -> str:
 
 def _sum(terms: dict[str, float], digits: int, constant: float = 0) -> str:
     parts = [f"{constant:.{digits}g}"] if constant else []
-    for name, share in list(terms.items())[:_MOST_TERMS]:
-        size = f"{abs(share):.{digits}g}"
-        sign = ("- " if parts else "-") if share < 0 else ("+ " if parts else "")
+    for name, factor in list(terms.items())[:_MOST_TERMS]:
+        size = f"{abs(factor):.{digits}g}"
+        sign = ("- " if parts else "-") if factor < 0 else ("+ " if parts else "")
         parts.append(f"{sign}{'' if size == '1' else size + '·'}{name}")
     return " ".join(parts) + (f" + {len(terms) - _MOST_TERMS} more terms" if len(terms) > _MOST_TERMS else "")

@@ -9,15 +9,17 @@ from jaxreg.checks.frames import as_matrix, as_numbers
 from jaxreg.checks.options import require_choice, require_count
 from jaxreg.checks.weights import unusable_rows
 from jaxreg.core.arrays import Array
+from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import solve_triangle
 from jaxreg.data.factor import Factor, triangularise
 from jaxreg.data.sample import Sample
+from jaxreg.fitting import routes
 from jaxreg.fitting.closed_form import closed_form
 from jaxreg.fitting.problem import prepare
 from jaxreg.statistics.collinearity import diagnose
 from jaxreg.statistics.dependencies import Collinearity
-from jaxreg.statistics.influence import Basis, Sandwich, row_blocks, variance_along
+from jaxreg.statistics.influence import Basis, Sandwich, residual_blocks, variance_along
 from jaxreg.statistics.regression_table import Inference, critical_value, read_level
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west")
@@ -25,6 +27,7 @@ WEIGHT_TYPES = ("precision", "frequency")
 _LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 − leverage, by which a squared residual is divided
 
 
+@documented
 @precise
 def inference(
     X: Any,
@@ -38,11 +41,22 @@ def inference(
     weight_type: str = "precision",
     standardize: Any = True,
 ) -> Inference:
-    """The least-squares fit of `ols` with its regression table, for X (n, p) or a `Summary`.
+    """The least-squares fit of `ols`, with its regression table.
 
-    `cov` is "classical", "HC0" to "HC3", or "newey-west" over `lags` rows (default ⌊4·(n/100)^(2/9)⌋);
-    a `Summary` allows only the first. A "precision" weight is an inverse variance, so each row of
-    positive weight is one observation; a "frequency" weight is a number of identical observations.
+    Args:
+        cov: The covariance of the estimates: "classical", "HC0" to "HC3", which allow for unequal noise, or
+            "newey-west", which also allows for correlated neighbours. A `Summary` allows only the first.
+        level: The confidence level of the intervals.
+        lags: How many rows apart "newey-west" looks. The default is ⌊4·(n/100)^(2/9)⌋.
+        weight_type: A "precision" weight is an inverse variance, so each row of positive weight is one
+            observation. A "frequency" weight is a number of identical observations.
+        standardize: As in `ols`: it matters only if columns depend on each other.
+
+    Returns:
+        An `Inference`, which prints as the table.
+
+    Raises:
+        ValueError: For bad input, without more observations than columns, and under a JAX transform.
 
     >>> inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).stderr.round(4).tolist()
     [0.7937, 0.4243]
@@ -53,7 +67,9 @@ def inference(
     require_choice(cov, "cov", COVARIANCES)
     require_choice(weight_type, "weight_type", WEIGHT_TYPES)
     level, counts = read_level(level), weight_type == "frequency"
-    problem = prepare(X, y, fit_intercept=fit_intercept, sample_weight=sample_weight, standardize=standardize)
+    problem = prepare(X, y, fit_intercept, sample_weight, standardize)
+    lam = problem.option(0.0, "lam")
+    route = routes.for_closed_form(problem, lam, "auto")
     sample, (k, p) = problem.sample, problem.shape
     if problem.traced:
         raise ValueError("inference needs concrete data: call it outside jit, vmap and grad")
@@ -66,7 +82,7 @@ def inference(
         size = sample.moments.count if sample.by_columns else n
         raise ValueError(f"inference needs more observations than columns, but has {size:g} for {p}")
 
-    fit = closed_form(problem, problem.option(0.0, "lam"), "auto")
+    fit = closed_form(problem, lam, route)
     coef = np.asarray(fit.coef, float).reshape(k, p)
     factor = Factor(*(np.asarray(part, float) for part in sample.factor()))
     collinearity = diagnose(sample, factor.r)
@@ -83,17 +99,17 @@ def inference(
     elif sample.rows is not None:
         by_row = _read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
     # The F test is of every direction of the basis but that of the constant.
-    slopes, tested = factor.qty.T, np.eye(q)[:, int(fit_intercept) :]
+    effects, tested = factor.qty.T, np.eye(q)[:, int(fit_intercept) :]
     if own_constant is not None:
-        slopes = slopes @ (tested := np.linalg.svd(own_constant[None])[2][1:].T)
-    mse, explained, df_model = by_row.mse, (slopes**2).sum(axis=1), slopes.shape[1]
-    spread = mse / df if by_row.spread is None else by_row.spread * (n / df if cov == "HC1" else 1)
+        effects = effects @ (tested := np.linalg.svd(own_constant[None])[2][1:].T)
+    mse, explained, df_model = by_row.mse, (effects**2).sum(axis=1), effects.shape[1]
+    covariance = mse / df if by_row.covariance is None else by_row.covariance * (n / df if cov == "HC1" else 1)
     unknown = _undetermined(collinearity, p)
     shown = slice(0 if fit_intercept else 1, None)
     estimates = np.column_stack([np.reshape(fit.intercept, k), coef])[:, shown]
-    stderr = np.where(unknown, np.nan, variance_along(basis.of_parameters(), spread) ** 0.5)[:, shown]
+    stderr = np.where(unknown, np.nan, variance_along(basis.of_parameters(), covariance) ** 0.5)[:, shown]
     t = estimates / stderr
-    f = _wald(slopes, spread if spread.ndim == 1 else tested.T @ spread @ tested) / df_model
+    f = _wald(effects, covariance if covariance.ndim == 1 else tested.T @ covariance @ tested) / df_model
     log_likelihood = (by_row.log_weights - n * (np.log(2 * np.pi * mse) + 1)) / 2
     per_target = {
         "estimates": estimates,
@@ -137,7 +153,7 @@ def inference(
         weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
         has_own_constant=own_constant is not None,
         _basis=basis,
-        _spread=spread,
+        _spread=covariance,
         _unseen=unseen,
     )
     return replace(problem.converted(result), fit=problem.deliver(fit))
@@ -195,7 +211,7 @@ class _RowResults(NamedTuple):
     residuals: Array | None = None  # (n, k)
     leverage: Array | None = None  # (n,)
     cooks_distance: Array | None = None  # (n, k)
-    spread: Array | None = None  # (k, q, q) the robust covariance, in the basis
+    covariance: Array | None = None  # (k, q, q) the robust covariance, in the basis
     log_weights: float = 0.0  # Σ log(precision / its mean)
 
 
@@ -210,23 +226,23 @@ def _read_rows(
     residuals, leverage, cooks = np.empty((n, len(coef))), np.empty(n), np.empty((n, len(coef)))
     squares, log_weights, start = np.zeros(len(coef)), 0.0, 0
     amplification = 1 + np.linalg.norm(basis.mapping * sample.scale[:, None])
-    blur = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
-    for coordinates, residual, weights in row_blocks(sample.rows, moments.origin, moments.offset, coef, basis):
+    rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
+    for coordinates, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
         part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
         precision = used * 1.0 if counts else weights  # of each observation that the row stands for
         residuals[part] = residual
         leverage[part] = precision / total * np.einsum("mq,mq->m", coordinates, coordinates)
         squares += weights @ residual**2
         # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
-        slack = np.where(leverage[part] < 1 - blur, 1 - leverage[part], np.nan)[:, None]
-        cooks[part] = (precision * leverage[part])[:, None] * (residual / slack) ** 2
+        complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
+        cooks[part] = (precision * leverage[part])[:, None] * (residual / complement) ** 2
         if not counts and sample.rows.weights is not None:
             log_weights += np.log(weights[used] * (moments.count / total)).sum()
         if sandwich:
             scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
             if power := _LEVERAGE_POWER.get(cov):
                 typical = (weights[:, None] * pooled) ** 0.5 / total
-                scores = np.where(np.isnan(slack), typical, scores / slack ** (power / 2))
+                scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
             sandwich.add(*((coordinates, scores) if used.all() else (coordinates[used], scores[used])))
     cooks /= q * squares / df
     return _RowResults(squares / total, residuals, leverage, cooks, sandwich and sandwich.finish(), log_weights)
@@ -250,12 +266,12 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ abs(null) + missed)
 
 
-def _wald(slopes: Array, spread: Array) -> Array:
-    """(k,) the squared distance of the slopes (k, r) from zero, in standard errors."""
-    if spread.ndim == 1:
-        return (slopes**2).sum(axis=1) / spread
-    values, vectors = np.linalg.eigh(spread)
-    distances = (np.einsum("kr,krs->ks", slopes, vectors) ** 2 / values).sum(axis=1)
+def _wald(effects: Array, covariance: Array) -> Array:
+    """(k,) the squared distance of the effects (k, r) from zero, in standard errors."""
+    if covariance.ndim == 1:
+        return (effects**2).sum(axis=1) / covariance
+    values, vectors = np.linalg.eigh(covariance)
+    distances = (np.einsum("kr,krs->ks", effects, vectors) ** 2 / values).sum(axis=1)
     # Rows of leverage 1 can leave a robust covariance singular, and the joint test undefined.
     return np.where((values > 1e-12 * values[:, -1:]).all(axis=1), distances, np.nan)
 

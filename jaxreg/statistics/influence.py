@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxreg.core.arrays import Array
+from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows
 from jaxreg.stored import stored
 
@@ -36,11 +37,11 @@ class Basis:
         return np.concatenate([self.of_rows(-self.origin[None]), self.mapping])
 
 
-def variance_along(directions: Array, spread: Array) -> Array:
+def variance_along(directions: Array, covariance: Array) -> Array:
     """(k, m) for directions (m, q), given each target's covariance: (k, q, q), or (k,) times the identity."""
-    if spread.ndim == 1:
-        return spread[:, None] * np.einsum("mq,mq->m", directions, directions)
-    return np.maximum([np.einsum("mq,mq->m", directions @ each, directions) for each in spread], 0)
+    if covariance.ndim == 1:
+        return covariance[:, None] * np.einsum("mq,mq->m", directions, directions)
+    return np.maximum([np.einsum("mq,mq->m", directions @ each, directions) for each in covariance], 0)
 
 
 class Sandwich:
@@ -71,14 +72,10 @@ class Sandwich:
         return self._products / (lags + 1)
 
 
-def row_blocks(
-    rows: Rows, origin: Array, offset: Array, coef: Array, basis: Basis
-) -> Iterator[tuple[Array, Array, Array]]:
-    """Blocks of m rows as coordinates (m, q), residuals (m, k) and weights (m,), about the mean origin + offset."""
-    p = coef.shape[1]
+def residual_blocks(rows: Rows, moments: Moments, coef: Array, basis: Basis) -> Iterator[tuple[Array, Array, Array]]:
+    """Blocks of m rows as coordinates (m, q), residuals (m, k) and weights (m,), for `coef` (k, p)."""
     if not rows.on_host:
         rows = jax.tree.map(np.asarray, rows)
-    level = offset[p:] - coef @ offset[:p]
-    for block in rows.blocks(origin, dense=True):
+    for block, fitted in rows.fitted(moments.origin, coef, moments.intercept(coef), dense=True):
         weights = np.ones(len(block.y)) if block.weights is None else block.weights
-        yield basis.of_rows(block.X), block.y - block.X @ coef.T - level, weights
+        yield basis.of_rows(block.X), block.y - fitted, weights

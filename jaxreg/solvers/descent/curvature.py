@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
-from jaxreg.data.sample import MAX_SPARSE_SQUARE, Sample
+from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.direct.spectrum import RidgeFamily
+from jaxreg.solvers.options import MAX_SPARSE_SQUARE
 
 
 class Curvature(NamedTuple):
@@ -27,13 +28,13 @@ class Curvature(NamedTuple):
         assert self.family is not None
         family, spectrum, sample = copy(self.family), self.family.spectrum, self.family.sample
         if family.columns:
-            share, fitted = family.columns.share, _fitted(family.columns, z)
+            row_weights, fitted = family.columns.row_weights, _fitted(family.columns, z)
             if spectrum.directions is None and spectrum.images is not None:
                 family.spectrum = spectrum._replace(
-                    coordinates=fitted * share**0.5 @ spectrum.images.T * spectrum.values**0.5
+                    coordinates=fitted * row_weights**0.5 @ spectrum.images.T * spectrum.values**0.5
                 )
                 return family.solve(np.zeros(1))[0]
-            product = family.columns.correlate(fitted * share)
+            product = family.columns.correlate(fitted * row_weights)
         else:
             product = z @ sample.gram
         assert spectrum.directions is not None
@@ -59,9 +60,9 @@ def curvature_of(sample: Sample, l2_lam: Array, has_l1: Array) -> Curvature:
     least = xp.where(sample.varies, (lowest + l2) / (1 + l2), 1).min()
     by_penalty = xp.where(penalised, l2 / (1 + l2), 1).min()
     if sample.may_have_free_columns:
-        # Unpenalised columns have a least value of their own, and the rest can lean on them by at most `most`.
+        # Unpenalised columns have a least value of their own, and their product with the rest is at most `most`.
         family = RidgeFamily(sample, l2_lam)
-        among_free = stop_gradient(xp.where(family.spectrum.shrinks == 0, family.spectrum.values, 1).min())
+        among_free = stop_gradient(xp.where(family.spectrum.penalised == 0, family.spectrum.values, 1).min())
         mixed = among_free * by_penalty / (among_free + by_penalty + most)
         by_penalty = xp.where((sample.varies & ~penalised).any(), mixed, by_penalty)
     least = xp.where(singular & penalised.any(), by_penalty, least)
@@ -79,7 +80,7 @@ def _fitted(columns: Columns, z: Array) -> Array:
     """(k, n): z times the scaled columns."""
     if not in_jax(z):
         return columns.combine(z, np.arange(z.shape[1]))
-    combine = jax.linear_transpose(columns.operator.correlate, jnp.asarray(columns.share, z.dtype))
+    combine = jax.linear_transpose(columns.operator.correlate, jnp.asarray(columns.row_weights, z.dtype))
     return jax.vmap(combine)(z)[0]
 
 
@@ -90,7 +91,7 @@ def _largest_eigenvalue(columns: Columns) -> Array:
     p, tol = len(columns.scale), 1e-2
 
     def times(z: Array) -> Array:  # G + I, since Lanczos breaks down on a zero matrix
-        return z + columns.correlate(columns.combine(z[None], np.arange(p)) * columns.share)[0]
+        return z + columns.correlate(columns.combine(z[None], np.arange(p)) * columns.row_weights)[0]
 
     start = np.random.default_rng(0).standard_normal(p)
     return eigsh(LinearOperator((p, p), times, dtype=float), 1, v0=start, tol=tol)[0][0] * (1 + tol) - 1

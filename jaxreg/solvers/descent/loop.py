@@ -10,14 +10,14 @@ from jax import lax
 from jaxreg.core.arrays import Array
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import compiled
-from jaxreg.prox import proximal, proximal_point, searches_lines
+from jaxreg.prox import proximal, proximal_point, regularisers_like, searches_lines
 from jaxreg.results import Params
 from jaxreg.solvers.descent.objective import Examples, TrainingObjective, Verdict
 from jaxreg.solvers.descent.optimizers import OptimizerSpec, StepSizes
 from jaxreg.stored import stored
 
 # As multiples of the objective at the start: where a run is stopped, and where one that has ended has diverged.
-_RUNAWAY, _LOST = 1e20, 1e3
+_STOP_ABOVE, _DIVERGED_ABOVE = 1e20, 1e3
 
 
 @stored
@@ -55,40 +55,47 @@ class _Carry(NamedTuple):
     history: Array
 
 
-@compiled("recipe", "batch_size", "capacity")
+@compiled("spec", "batch_size", "capacity")
 def descend(
-    land: TrainingObjective,
-    pace: StepSizes,
+    objective: TrainingObjective,
+    step_sizes: StepSizes,
     rate: Array | None,
     start: Progress,
     limits: Limits,
-    recipe: OptimizerSpec,
+    spec: OptimizerSpec,
     batch_size: int | None,
     capacity: int,
 ) -> Run:
     """Take up to `limits.max_iter` ≤ `capacity` steps. Each pass judges the iterate, then moves it if need be."""
-    optimizer = recipe.build(rate, pace)
-    if land.l1 is not None:
+    optimizer = spec.build(rate, step_sizes)
+    if not objective.is_smooth:
         # With noisy gradients the threshold is biased in proportion to its step, so that decays too.
-        optimizer = proximal(optimizer, land.seen_l1(), pace.schedule())
-    fresh = _in_precision(optimizer.init(start.iterate), pace.most.dtype)
+        optimizer = proximal(
+            optimizer, objective.preconditioned_l1(), step_sizes.schedule(), penalty=objective.regulariser.penalty
+        )
+    fresh = _in_precision(optimizer.init(start.iterate), step_sizes.most.dtype)
     start = _resume(start, fresh)
-    null = land.total(*_null_model(land))
+    null = objective.total(*_null_model(objective))
 
     def advance(carry: _Carry) -> _Carry:
         progress, clock = carry.progress, carry.clock
-        order, batch, epoch_begins = _draw(land.examples, batch_size, start.key, start.steps + clock, carry)
-        value, grads = jax.value_and_grad(land.seen)(progress.iterate, batch)
+        order, batch, epoch_begins = _next_batch(objective.examples, batch_size, start.key, start.steps + clock, carry)
+        smooth, grads = jax.value_and_grad(objective.preconditioned)(progress.iterate, batch)
 
-        objective, verdict = _assess(
-            land, pace, limits, progress.iterate, batch, epoch_begins | (clock == limits.max_iter)
+        value, verdict = _assess(
+            objective, step_sizes, limits, progress.iterate, batch, epoch_begins | (clock == limits.max_iter)
         )
-        history = lax.dynamic_update_index_in_dim(carry.history, objective, clock, 0)
-        bounded = jnp.abs(objective) <= _RUNAWAY * jnp.maximum(jnp.abs(history[0]), null)
+        history = lax.dynamic_update_index_in_dim(carry.history, value, clock, 0)
+        bounded = jnp.abs(value) <= _STOP_ABOVE * jnp.maximum(jnp.abs(history[0]), null)
         running = carry.running & bounded & (clock < limits.max_iter) & ~(limits.stops_early & verdict.passed)
 
         updates, state = optimizer.update(
-            grads, progress.optimizer, progress.iterate, value=value, grad=grads, value_fn=lambda x: land.seen(x, batch)
+            grads,
+            progress.optimizer,
+            progress.iterate,
+            value=smooth,
+            grad=grads,
+            value_fn=lambda x: objective.preconditioned(x, batch),
         )
         moved = optax.apply_updates(progress.iterate, updates), optax.tree.cast_like(state, fresh)
         if searches_lines(fresh):  # at the solution L-BFGS divides rounding by rounding: begin it again
@@ -98,45 +105,58 @@ def descend(
             progress, optax.tree.where(carry.running, verdict, carry.verdict), running, clock + 1, order, history
         )
 
-    order = None if batch_size is None or land.examples is None else jnp.zeros(len(land.examples.y), jnp.int32)
+    order = (
+        None if batch_size is None or objective.examples is None else jnp.zeros(len(objective.examples.y), jnp.int32)
+    )
     first = _Carry(start, _unjudged(null), True, jnp.int32(0), order, jnp.zeros(capacity + 1, null.dtype))
     # One predicate for all lanes: with one each, `vmap` would copy the whole history at every step.
     end = lax.while_loop(lambda carry: fall_back(carry.running, lambda: True, lambda: False), advance, first)
 
     n_iter = end.progress.steps - start.steps
     history = end.history[jnp.minimum(jnp.arange(1, capacity + 1), n_iter)]
-    diverged = ~(jnp.abs(history[-1]) <= _LOST * jnp.maximum(jnp.abs(end.history[0]), null)) | jnp.isinf(history[-1])
+    diverged = ~(jnp.abs(history[-1]) <= _DIVERGED_ABOVE * jnp.maximum(jnp.abs(end.history[0]), null)) | jnp.isinf(
+        history[-1]
+    )
     progress = end.progress._replace(optimizer=jax.tree.map(_as_plain, end.progress.optimizer))
-    return Run(progress, _answer(land, pace, progress.iterate), end.verdict, diverged, n_iter, history)
+    return Run(progress, _answer(objective, step_sizes, progress.iterate), end.verdict, diverged, n_iter, history)
 
 
-def _answer(land: TrainingObjective, pace: StepSizes, iterate: Params) -> Params:
-    """The point that an iterate stands for: with L1 its proximal point, which has the exact zeros."""
-    if land.l1 is not None:
-        sparse = proximal_point(iterate, jax.grad(land.seen)(iterate), land.seen_l1(), pace.full_step)
-        iterate = optax.tree.where(land.l1.any(), sparse, iterate)
-    return land.frame.point(iterate)
+def _answer(objective: TrainingObjective, step_sizes: StepSizes, iterate: Params) -> Params:
+    """The point that an iterate stands for: with a penalty its proximal point, which has the exact zeros."""
+    if not objective.is_smooth:
+        regularisers = regularisers_like(iterate, objective.preconditioned_l1(), objective.regulariser.penalty)
+        sparse = proximal_point(
+            iterate, jax.grad(objective.preconditioned)(iterate), regularisers, step_sizes.full_step
+        )
+        iterate = optax.tree.where(objective.regulariser.l1.any(), sparse, iterate)
+    return objective.preconditioner.point(iterate)
 
 
 def _assess(
-    land: TrainingObjective, pace: StepSizes, limits: Limits, iterate: Params, batch: Examples | None, due: Array
+    objective: TrainingObjective,
+    step_sizes: StepSizes,
+    limits: Limits,
+    iterate: Params,
+    batch: Examples | None,
+    due: Array,
 ) -> tuple[Array, Verdict]:
     """The objective and the verdict. On minibatches a verdict is given only when it is `due`."""
 
     def thorough() -> tuple[Array, Verdict]:
-        point = _answer(land, pace, iterate)
-        smooth, gradient = land.smooth_and_gradient(point)
-        return land.total(point, smooth), land.judge(point, gradient, limits.gap_tol, limits.error_tol)
+        point = _answer(objective, step_sizes, iterate)
+        smooth, gradient = objective.smooth_and_gradient(point)
+        return objective.total(point, smooth), objective.judge(point, gradient, limits.gap_tol, limits.error_tol)
 
     if batch is None:
         return thorough()
     # A custom loss has no summary, and all the rows would cost an epoch: the batch's loss stands in.
-    point = land.frame.point(iterate) if land.loss else _answer(land, pace, iterate)
-    objective = land.total(point, land.smooth(point, batch if land.loss else None))
-    return objective, fall_back(due, lambda: thorough()[1], lambda: _unjudged(objective))
+    by_batch = objective.operator is None
+    point = objective.preconditioner.point(iterate) if by_batch else _answer(objective, step_sizes, iterate)
+    value = objective.total(point, objective.smooth(point, batch if by_batch else None))
+    return value, fall_back(due, lambda: thorough()[1], lambda: _unjudged(value))
 
 
-def _draw(
+def _next_batch(
     examples: Examples | None, size: int | None, key: Array, step: Array, carry: _Carry
 ) -> tuple[Array | None, Examples | None, Array]:
     """The epoch's order, this step's batch, and whether it is the first. Rows left over sit the epoch out."""
@@ -153,9 +173,11 @@ def _draw(
     return order, examples.batch(lax.dynamic_slice_in_dim(order, position * size, size)), position == 0
 
 
-def _null_model(land: TrainingObjective) -> tuple[Params, Array]:
-    point = Params(0 * land.target, 0 * land.spread)
-    return point, jnp.maximum(jnp.abs(land.smooth(point)), jnp.where(land.variance > 0, land.variance / 2, 1))
+def _null_model(objective: TrainingObjective) -> tuple[Params, Array]:
+    point = Params(0 * objective.xty, 0 * objective.y_sd)
+    return point, jnp.maximum(
+        jnp.abs(objective.smooth(point)), jnp.where(objective.variance > 0, objective.variance / 2, 1)
+    )
 
 
 def _unjudged(like: Array) -> Verdict:

@@ -1,43 +1,43 @@
 """The objective that `train` descends, the coordinates in which the optimiser sees it, and when it is solved.
 
-A *point* is `Params(z, level)`, (k, p) and (k,): it predicts mean(y) + level + Z·z from the centred, scaled
+A *point* is `Params(z, bias)`, (k, p) and (k,): it predicts mean(y) + bias + Z·z from the centred, scaled
 columns Z. The optimiser moves an *iterate* of the same shape, which a `Preconditioner` turns into a point.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax import lax
 
 from jaxreg.core.arrays import Array, namespace
 from jaxreg.core.linalg import MAX_ERROR
+from jaxreg.losses import SQUARED, Loss
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Params
 from jaxreg.solvers.operators import Operator
 from jaxreg.solvers.proximal.certificate import Objective
 
-Loss = Callable[[Array, Array], Array]  # (predictions, targets), elementwise
-
 
 class Preconditioner(NamedTuple):
-    """An affine map from iterates to points. A unit of 0 holds a parameter at 0."""
+    """An affine map from iterates to points. A scale of 0 holds a parameter at 0."""
 
-    unit: Array  # (k, p)
-    level_unit: Array  # (k,)
-    lean: Array  # (p,) the mean of each scaled column, if the optimiser sees them uncentred
-    offset: Array  # (k,) the mean of y, likewise
-    weight: Array  # (k,) of each target's loss in the optimiser's objective
+    coef_scale: Array  # (k, p)
+    bias_scale: Array  # (k,)
+    column_mean: Array  # (p,) of each scaled column, if the optimiser sees them uncentred
+    y_mean: Array  # (k,) likewise
+    target_weight: Array  # (k,) of each target's loss in the optimiser's objective
 
     def point(self, iterate: Params) -> Params:
-        z = iterate.coef * self.unit
-        return Params(z, iterate.intercept * self.level_unit + z @ self.lean - self.offset)
+        z = iterate.coef * self.coef_scale
+        return Params(z, iterate.intercept * self.bias_scale + z @ self.column_mean - self.y_mean)
 
     def iterate(self, point: Params) -> Params:
         xp = namespace(*point, *self)
-        moved = point.coef, point.intercept + self.offset - point.coef @ self.lean
-        return Params(*((unit > 0) * x / xp.where(unit > 0, unit, 1) for x, unit in zip(moved, self[:2], strict=True)))
+        moved = point.coef, point.intercept + self.y_mean - point.coef @ self.column_mean
+        return Params(*((by > 0) * x / xp.where(by > 0, by, 1) for x, by in zip(moved, self[:2], strict=True)))
 
 
 class Examples(NamedTuple):
@@ -45,7 +45,7 @@ class Examples(NamedTuple):
 
     Z: Array  # (n, p)
     y: Array  # (n, k)
-    share: Array  # (n,) weights that add up to 1
+    row_weights: Array  # (n,) that add up to 1
     centre: Array  # (k,) the prediction at the zero point
 
     def predict(self, point: Params) -> Array:
@@ -53,14 +53,14 @@ class Examples(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         """(k,) the weighted mean of (n, k). Not a matrix product, which explicit sharding refuses over rows."""
-        return (self.share[:, None] * values).sum(axis=0)
+        return (self.row_weights[:, None] * values).sum(axis=0)
 
     def batch(self, index: Array) -> "Examples":
         """These rows, weighted so that their loss is an unbiased estimate of that on all rows."""
         mesh = jax.typeof(self.Z).sharding.mesh
         everywhere = jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
-        Z, y, share = (rows.at[index].get(out_sharding=everywhere) for rows in self[:3])
-        return Examples(Z, y, share * (len(self.y) / len(index)), self.centre)
+        Z, y, weights = (jnp.asarray(rows).at[index].get(out_sharding=everywhere) for rows in self[:3])
+        return Examples(Z, y, weights * (len(self.y) / len(index)), self.centre)
 
 
 class Verdict(NamedTuple):
@@ -71,27 +71,29 @@ class Verdict(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TrainingObjective:
-    frame: Preconditioner
-    operator: Operator | None  # None with a custom loss
+    """loss + regulariser, for k targets."""
+
+    preconditioner: Preconditioner
+    operator: Operator | None  # None unless the loss is squared
     examples: Examples | None
-    target: Array  # (k, p); 0 with a custom loss
+    xty: Array  # (k, p); 0 unless the loss is squared
     variance: Array  # (k,) twice the null model's loss
-    spread: Array  # (k,) the sd of y, or 1 if it is constant
-    l1: Array | None  # (p,); None if there is known to be no L1 term
-    l2: Array  # (p,)
-    least: Array  # see `Curvature`
-    loss: Loss | None = field(metadata={"static": True})
+    y_sd: Array  # (k,) or 1 if y is constant
+    regulariser: Regulariser  # with λ and the columns' weights
+    least_curvature: Array  # see `Curvature`
+    loss: Loss = field(metadata={"static": True})
+    is_smooth: bool = field(metadata={"static": True})  # whether `regulariser.l1` is known to be 0
 
     def smooth(self, point: Params, batch: Examples | None = None) -> Array:
         """(k,) the loss and the L2 penalty, in the user's units."""
         z, rows = point.coef, self.examples if batch is None and self.operator is None else batch
         if rows is not None:
-            loss = rows.mean((self.loss or optax.l2_loss)(rows.predict(point), rows.y))
+            loss = rows.mean(self.loss.value(rows.predict(point), rows.y))
         else:
             assert self.operator is not None
-            explained = (z * (2 * self.target - jax.vmap(self.operator.times)(z))).sum(1)
-            loss = (self.variance - explained + point.intercept**2) / 2
-        return loss + z**2 @ self.l2 / 2
+            centred = SQUARED.from_products(z, jax.vmap(self.operator.times)(z), self.xty, self.variance)
+            loss = centred + point.intercept**2 / 2
+        return loss + self.regulariser.l2_value(z)
 
     def smooth_and_gradient(self, point: Params, batch: Examples | None = None) -> tuple[Array, Params]:
         values, pull_back = jax.vjp(lambda point: self.smooth(point, batch), point)
@@ -99,53 +101,54 @@ class TrainingObjective:
 
     def total(self, point: Params, smooth: Array) -> Array:
         """The whole objective, given its smooth part."""
-        if self.loss is None:
+        if self.operator is not None:
             smooth = jnp.maximum(smooth, 0)  # rounding can take an exact fit below zero
-        return smooth.sum() + (0 if self.l1 is None else (jnp.abs(point.coef) @ self.l1).sum())
+        return smooth.sum() + (0 if self.is_smooth else self.regulariser.terms(point.coef).sum())
 
-    def seen(self, iterate: Params, batch: Examples | None = None) -> Array:
+    def preconditioned(self, iterate: Params, batch: Examples | None = None) -> Array:
         """The smooth objective as the optimiser sees it."""
-        return self.frame.weight @ self.smooth(self.frame.point(iterate), batch)
+        return self.preconditioner.target_weight @ self.smooth(self.preconditioner.point(iterate), batch)
 
-    def seen_l1(self) -> Params:
-        """The L1 weights of the iterate."""
-        assert self.l1 is not None
-        return Params(self.l1[None] * self.frame.unit * self.frame.weight[:, None], 0 * self.spread)
+    def preconditioned_l1(self) -> Params:
+        """The weights of the penalty on the iterate."""
+        scales = self.preconditioner.coef_scale * self.preconditioner.target_weight[:, None]
+        return Params(self.regulariser.l1[None] * scales, 0 * self.y_sd)
+
+    def proximal_step(self, point: Params) -> Params:
+        """From a point, not an iterate. The solution is its fixed point, which is what derivatives need."""
+        gradient, free = self.smooth_and_gradient(point)[1], self.preconditioner
+        longest = lax.stop_gradient(1 / (1 + self.regulariser.l2))
+        z = self.regulariser.proximal_step(point.coef, gradient.coef * (free.coef_scale > 0), longest)
+        bias = point.intercept - gradient.intercept
+        return Params(jnp.where(free.coef_scale > 0, z, 0), jnp.where(free.bias_scale > 0, bias, 0))
 
     def judge(self, point: Params, gradient: Params, gap_tol: Array, error_tol: Array) -> Verdict:
-        """The worst target's duality gap with L1, and without it a bound on its relative coefficient error."""
-        z, frame, eps = point.coef, self.frame, jnp.finfo(point.coef.dtype).eps
-        slope, stiffness = gradient.coef * (frame.unit > 0), jnp.ones_like(self.spread)
-        size = self.spread + jnp.abs(z) @ (1 + jnp.abs(frame.lean)) + jnp.abs(frame.offset)
-        if self.loss is not None and (rows := self.examples) is not None:
+        """The worst target's duality gap, or for a smooth objective a bound on its relative coefficient error."""
+        z, scales, l2, eps = point.coef, self.preconditioner, self.regulariser.l2, jnp.finfo(point.coef.dtype).eps
+        coef_gradient, loss_curvature = gradient.coef * (scales.coef_scale > 0), jnp.ones_like(self.y_sd)
+        size = self.y_sd + jnp.abs(z) @ (1 + jnp.abs(scales.column_mean)) + jnp.abs(scales.y_mean)
+        if self.operator is None and (rows := self.examples) is not None:
             # The mean curvature stands for that in every direction, which turns the bound into an estimate.
-            stiffness = jnp.clip(rows.mean(loss_derivatives(self.loss, rows.predict(point), rows.y)[1]), 0, 1)
+            loss_curvature = jnp.clip(rows.mean(self.loss.derivatives(rows.predict(point), rows.y)[1]), 0, 1)
             size += jnp.abs(rows.centre)
         rounding = 4 * eps * size
 
-        def relative(slope: Array, scale: Array) -> Array:
-            return jnp.where(slope == 0, 0, slope / (stiffness * scale))
+        def relative(gradient: Array, scale: Array) -> Array:
+            return jnp.where(gradient == 0, 0, gradient / (loss_curvature * scale))
 
-        tilt = jnp.abs(gradient.intercept) * (frame.level_unit > 0)
-        level_error = relative(jnp.maximum(tilt - rounding, 0), self.spread)
+        bias_gradient = jnp.abs(gradient.intercept) * (scales.bias_scale > 0)
+        bias_error = relative(jnp.maximum(bias_gradient - rounding, 0), self.y_sd)
         # ‖z − z*‖ ≤ ‖gradient‖ / least curvature, in the coordinates that give the Hessian a unit diagonal.
-        steepness, length = jnp.sqrt(slope**2 @ (1 / (1 + self.l2))), jnp.sqrt(z**2 @ (1 + self.l2))
-        measure = relative(steepness, self.least * jnp.maximum(length, jnp.sqrt(eps) * self.spread))
+        gradient_norm, length = jnp.sqrt(coef_gradient**2 @ (1 / (1 + l2))), jnp.sqrt(z**2 @ (1 + l2))
+        measure = relative(gradient_norm, self.least_curvature * jnp.maximum(length, jnp.sqrt(eps) * self.y_sd))
         # A gradient lost in rounding, even one of exactly zero, passes only if the error that it may hide is small.
-        passed = (measure <= error_tol) | ((steepness <= rounding) & (measure <= MAX_ERROR))
-        passed &= (eps <= MAX_ERROR * self.least) | (self.variance == 0)
-        if self.l1 is not None:
+        passed = (measure <= error_tol) | ((gradient_norm <= rounding) & (measure <= MAX_ERROR))
+        passed &= (eps <= MAX_ERROR * self.least_curvature) | (self.variance == 0)
+        if not self.is_smooth:
 
-            def certify(z: Array, slope: Array, target: Array, variance: Array) -> tuple[Array, Array]:
-                objective = Objective(target, variance, self.l1, self.l2, False, gap_tol)
-                return objective.certify(z, slope - self.l2 * z + target)
+            def certify(z: Array, gradient: Array, xty: Array, variance: Array) -> tuple[Array, Array]:
+                return Objective(xty, variance, self.regulariser, gap_tol).certify(z, gradient - l2 * z + xty)
 
-            gap, certified = jax.vmap(certify)(z, slope, self.target, self.variance)
-            measure, passed = optax.tree.where(self.l1.any(), (gap, certified), (measure, passed))
-        return Verdict(jnp.maximum(measure, level_error).max(), (passed & (level_error <= error_tol)).all())
-
-
-def loss_derivatives(loss: Loss, predictions: Array, y: Array) -> tuple[Array, Array]:
-    """The first and second derivative of an elementwise loss in each prediction."""
-    slope = jax.grad(lambda predictions: loss(predictions, y).sum())
-    return jax.jvp(slope, (predictions,), (jnp.ones_like(predictions),))
+            gap, certified = jax.vmap(certify)(z, coef_gradient, self.xty, self.variance)
+            measure, passed = optax.tree.where(self.regulariser.l1.any(), (gap, certified), (measure, passed))
+        return Verdict(jnp.maximum(measure, bias_error).max(), (passed & (bias_error <= error_tol)).all())

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 
 from jaxreg.core.arrays import Array
+from jaxreg.solvers.momentum import restarted_momentum
 from jaxreg.stored import stored
 
 NAMES = ("accelerated", "gd", "sgd", "momentum", "adam", "lbfgs")
@@ -45,10 +45,10 @@ class OptimizerSpec(NamedTuple):
     optimizer: Any  # a name, a factory or a built optax object
     schedule: Callable[[Array], Array] | None
 
-    def build(self, rate: Array | None, pace: Any) -> optax.GradientTransformationExtraArgs:
+    def build(self, rate: Array | None, step_sizes: Any) -> optax.GradientTransformationExtraArgs:
         optimizer, rate = self.optimizer, self.schedule or rate
         if isinstance(optimizer, str):
-            optimizer = _by_name(optimizer, rate, pace)
+            optimizer = _by_name(optimizer, rate, step_sizes)
         elif callable(optimizer):
             optimizer = optimizer() if rate is None else optimizer(rate)
         if not isinstance(optimizer, optax.GradientTransformation):
@@ -56,7 +56,7 @@ class OptimizerSpec(NamedTuple):
         return optax.with_extra_args_support(optimizer)
 
 
-def choose(optimizer: Any, learning_rate: Any, default: str) -> OptimizerSpec:
+def read_optimizer(optimizer: Any, learning_rate: Any, default: str) -> OptimizerSpec:
     """Check `train`'s two arguments against each other."""
     optimizer = default if optimizer is None else optimizer
     if isinstance(optimizer, optax.GradientTransformation):
@@ -79,18 +79,18 @@ def choose(optimizer: Any, learning_rate: Any, default: str) -> OptimizerSpec:
     return OptimizerSpec(optimizer, learning_rate if callable(learning_rate) else None)
 
 
-def _by_name(name: str, rate: Any, pace: StepSizes) -> optax.GradientTransformation:
+def _by_name(name: str, rate: Any, step_sizes: StepSizes) -> optax.GradientTransformation:
     if name == "lbfgs":
         return optax.lbfgs(rate)
     if name == "momentum":
-        return optax.sgd(pace.schedule(_MOMENTUM) if rate is None else rate, momentum=_MOMENTUM)
+        return optax.sgd(step_sizes.schedule(_MOMENTUM) if rate is None else rate, momentum=_MOMENTUM)
     if name == "adam" and rate is None:
         # As the gradients fade, Adam's step grows until it is unstable. This eps caps it at momentum's safe step.
-        eps = _ADAM_RATE * (1 - _MOMENTUM) / pace.step(_MOMENTUM)
-        return optax.adam(lambda count: _ADAM_RATE * pace.decay(count), b1=_MOMENTUM, eps=eps)
+        eps = _ADAM_RATE * (1 - _MOMENTUM) / step_sizes.step(_MOMENTUM)
+        return optax.adam(lambda count: _ADAM_RATE * step_sizes.decay(count), b1=_MOMENTUM, eps=eps)
     if name == "adam":
         return optax.adam(rate)
-    descent = optax.sgd(pace.schedule() if rate is None else rate)
+    descent = optax.sgd(step_sizes.schedule() if rate is None else rate)
     return optax.chain(descent, accelerate()) if name == "accelerated" else descent
 
 
@@ -101,15 +101,15 @@ class AccelerationState(NamedTuple):
 
 
 def accelerate() -> optax.GradientTransformation:
-    """Nesterov's momentum, restarted whenever it carries uphill: √cond steps instead of cond, with nothing to tune."""
+    """FISTA's momentum, as an optax transformation of plain steps."""
 
     def init(params: Any) -> AccelerationState:
         return AccelerationState(optax.tree.zeros_like(params), jnp.zeros((), optax.tree.dtype(params)))
 
     def update(steps: Any, state: AccelerationState, params: Any = None) -> tuple[Any, AccelerationState]:
         velocity = optax.tree.add(state.lead, steps)
-        streak = jnp.where(optax.tree.vdot(steps, velocity) < 0, 0, state.streak + 1)
-        lead = jax.tree.map(lambda v: streak / (streak + 3) * v, velocity)
+        fraction, streak = restarted_momentum(steps, velocity, state.streak)
+        lead = optax.tree.scale(fraction, velocity)
         return optax.tree.add(steps, lead), AccelerationState(lead, streak)
 
     return optax.GradientTransformation(init, update)

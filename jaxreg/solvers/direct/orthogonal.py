@@ -9,8 +9,10 @@ import numpy as np
 from jaxreg.core.arrays import Array, in_jax, namespace
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import compiled
-from jaxreg.core.linalg import DECISIVE_PENALTY, EXACT_DEPENDENCE, rank_noise, solve_triangle
+from jaxreg.core.linalg import solve_triangle
+from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, null_space, rank_noise
 from jaxreg.data.factor import triangularise
+from jaxreg.solvers.options import Route
 
 
 class Solved(NamedTuple):
@@ -21,28 +23,11 @@ class Solved(NamedTuple):
     dependent: Array  # (p,): in a dependence that no penalty resolves
 
 
-def null_space(r: Array, noise: Array) -> Array:
-    """(p, p): unit vectors that span the combinations of columns lost in rounding, then zero columns.
-
-    Dividing by `noise` (p,) makes every column's rounding error the same size, so one cutoff serves all.
-    Entries are exactly zero for a column that takes no part.
-    """
-    xp = namespace(r, noise)
-    _, singular, vt = xp.linalg.svd(r / noise, full_matrices=False)
-    null = singular <= 1
-    # Noise turns a null vector towards each other singular vector, by one over its singular value.
-    blur = xp.linalg.norm(vt.T * (~null / xp.maximum(singular, 1)), axis=1)
-    takes_part = xp.linalg.norm(vt.T * null, axis=1) > xp.minimum(4 * blur, 1e-3)
-    basis = (vt.T * null * takes_part[:, None])[:, ::-1] / noise[:, None]
-    length = xp.linalg.norm(basis, axis=0)
-    return basis / xp.where(length > 0, length, 1)
-
-
-def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, method: str) -> Solved:
+def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, route: Route) -> Solved:
     """Minimise ‖qty − r·z‖² + Σ l2·z², and among equals Σ metric·z². `l2` is a multiple of `metric`."""
-    if method in ("auto", "normal") and not in_jax(r, l2):  # NumPy needs no compilation
+    if route.solver == "cholesky" and not in_jax(r, l2):  # NumPy needs no compilation
         return _solve(r, qty, l2, metric, noise, by_svd=False)
-    return _solve_in_jax(r, qty, l2, metric, noise, by_svd=method == "svd")
+    return _solve_in_jax(r, qty, l2, metric, noise, by_svd=route.solver == "svd")
 
 
 @compiled("by_svd")
@@ -55,16 +40,16 @@ def _solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, by_svd:
     xp, p, eps = namespace(r), len(r), float(np.finfo(r.dtype).eps)
     noise = rank_noise(noise * (l2 == 0), r.dtype)  # a penalised column counts as exact, however it was stored
     noise, finite = xp.where(noise > 0, noise, 1), xp.where(xp.isfinite(r / noise), r, 0)  # an SVD of NaN may not end
-    null = null_space(finite, noise)
+    null, remainders = null_space(finite, noise)
     is_null = (null != 0).any(axis=0)
     if xp is np:
         null, is_null = null[:, is_null], is_null[is_null]
 
     def unresolved() -> Array:
         """Any penalty settles an exact dependence. One that is merely lost in rounding needs a decisive penalty."""
-        exact = ((finite @ null) ** 2).sum() <= (EXACT_DEPENDENCE * eps) ** 2 * is_null.sum()
+        exact = is_exact(xp.sqrt((remainders**2).sum() / xp.maximum(is_null.sum(), 1).astype(r.dtype)))
         strength = xp.where(exact, l2 > 0, xp.fmin(l2 / DECISIVE_PENALTY, 1))
-        return (null_space(xp.concatenate([finite, xp.diag(xp.sqrt(strength))]), noise) != 0).any(axis=1)
+        return (null_space(xp.concatenate([finite, xp.diag(xp.sqrt(strength))]), noise)[0] != 0).any(axis=1)
 
     suspects = (null != 0).any(axis=1)
     dependent = fall_back(suspects.any() & (l2 > 0).any(), unresolved, lambda: suspects)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array
 from jaxreg.core.linalg import add_diagonal, cholesky, solve_factored, solve_positive
+from jaxreg.core.rank import is_full_rank
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.direct.orthogonal import Solved
 from jaxreg.solvers.direct.refinement import plain_sums
@@ -20,14 +21,14 @@ _MOST_METRIC_RATIO = 1e4
 
 def solve(sample: Sample) -> Solved | None:
     """The fit of least norm, for host rows. None unless the rank is beyond doubt."""
-    gram, varies, noise, k = sample.gram, sample.varies, sample.noise, len(sample.target)
+    gram, varies, noise, k = sample.gram, sample.varies, sample.noise, len(sample.xty)
     tied = cholesky(add_diagonal(gram, _SHIFT + ~varies)).diagonal() ** 2 < _SUSPECT
     if not tied.any():
         return None
     basis = varies & ~tied
-    rhs = np.concatenate([sample.target, gram[tied]]) * basis
+    rhs = np.concatenate([sample.xty, gram[tied]]) * basis
     solved, triangle, amplification = solve_positive(add_diagonal(gram * (basis & basis[:, None]), ~basis), rhs.T)
-    if amplification > _MOST_AMPLIFICATION or amplification * noise.max() ** 2 > 1e-8:
+    if amplification > _MOST_AMPLIFICATION or not is_full_rank(amplification, noise.max(), margin=1e4):
         return None
     z, null = solved.T[:k], solved.T[k:]
     null[:, tied] = -np.eye(len(null))
@@ -36,15 +37,15 @@ def solve(sample: Sample) -> Solved | None:
         return None
 
     both = np.concatenate([_least_norm(sample, z, null), null])
-    slopes, squares = _residual_sums(sample, both, k)
-    step = solve_factored(triangle, (slopes * basis).T).T
+    correlations, squares = _residual_sums(sample, both, k)
+    step = solve_factored(triangle, (correlations * basis).T).T
     both += step
     error = _EPS * amplification**0.5
     z, null = both[:k], both[k:] * (abs(both[k:]) > 64 * error)
     if (abs(null[null != 0]) < 64 * noise.max() * amplification**0.5).any():
         return None  # this multiplier may be the columns' noise, or may be real
-    # The rule of `orthogonal.null_space`, with room to spare: what the sums miss is lost in the columns' noise.
-    missed = abs(squares - (step * slopes).sum(axis=1))[k:].sum()
+    # The rule of `rank`, with room to spare: what the sums miss is lost in the columns' noise.
+    missed = abs(squares - (step * correlations).sum(axis=1))[k:].sum()
     if missed > noise[tied].min() ** 2 / 4 or not _in_similar_units(sample, null):
         return None
     return Solved(_least_norm(sample, z, null), triangle, error, basis.sum(dtype=np.int32), null.any(axis=0))
@@ -68,7 +69,7 @@ def _residual_sums(sample: Sample, z: Array, k: int) -> tuple[Array, Array]:
     """
     assert sample.rows is not None
     moments, coef, p = sample.moments, z / sample.scale, z.shape[1]
-    level = -coef @ moments.offset[:p]
-    level[:k] += moments.offset[p:]
-    sums, squares = (each / moments.weight for each in plain_sums(sample.rows, moments.origin, coef, level))
+    intercept = -coef @ moments.offset[:p]
+    intercept[:k] += moments.offset[p:]
+    sums, squares = (each / moments.weight for each in plain_sums(sample.rows, moments.origin, coef, intercept))
     return (sums[:, :p] - sums[:, p:] * moments.offset[:p]) / sample.scale, squares

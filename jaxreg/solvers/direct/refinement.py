@@ -24,32 +24,31 @@ def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: float, e
     p = len(scale)
     centre = moments.origin + moments.offset if exact else moments.offset
     coef = z / scale
-    level = centre[p:] - coef @ centre[:p]
+    intercept = centre[p:] - coef @ centre[:p]
     enough = _EPS * 1e-6 if exact else (_EPS * error) ** 0.5
     for _ in range(_MAX_STEPS):
-        sums = _exact_sums(rows, coef, level) if exact else plain_sums(rows, moments.origin, coef, level)[0]
+        sums = _exact_sums(rows, coef, intercept) if exact else plain_sums(rows, moments.origin, coef, intercept)[0]
         products, mean = sums[:, :p] / moments.weight, sums[:, p] / moments.weight
         gradient = (products - mean[:, None] * centre[:p]) / scale - l2 * coef * scale
         step = solve_factored(triangle, (gradient * sample.varies).T).T
         change = step * (sample.varies / scale)
         coef = coef + change
         if sample.settings.fit_intercept:
-            level = level + (mean - change @ centre[:p])
+            intercept = intercept + (mean - change @ centre[:p])
         if (abs(step).max(axis=1) * error <= enough * abs(z).max(axis=1)).all():
             break
-    return coef, level if exact else level + (moments.origin[p:] - coef @ moments.origin[:p])
+    return coef, intercept if exact else intercept + (moments.origin[p:] - coef @ moments.origin[:p])
 
 
-def plain_sums(rows: Rows, origin: Array, coef: Array, level: Array) -> tuple[Array, Array]:
+def plain_sums(rows: Rows, origin: Array, coef: Array, intercept: Array) -> tuple[Array, Array]:
     """(m, p + 1): the weighted residuals times each column, then their sum; and (m,) their sum of squares.
 
     The first k rows of `coef` (m, p) are fits of y, and any others are fits of zero.
     """
     sums, squares = np.zeros((len(coef), coef.shape[1] + 1)), np.zeros(len(coef))
-    for block in rows.blocks(origin):
-        residual = block.X @ -coef.T
+    for block, fitted in rows.fitted(origin, coef, intercept):
+        residual = np.negative(fitted, out=fitted)
         residual[:, : block.y.shape[1]] += block.y
-        residual -= level
         weighted = residual if block.weights is None else residual * block.weights[:, None]
         sums[:, :-1] += weighted.T @ block.X
         sums[:, -1] += weighted.sum(axis=0)
@@ -57,10 +56,10 @@ def plain_sums(rows: Rows, origin: Array, coef: Array, level: Array) -> tuple[Ar
     return sums, squares
 
 
-def _exact_sums(rows: Rows, coef: Array, level: Array) -> Array:
+def _exact_sums(rows: Rows, coef: Array, intercept: Array) -> Array:
     """The first result of `plain_sums`, with every product and sum carried as a high and a low part."""
     p = coef.shape[1]
-    model = np.concatenate([coef, level[:, None]], axis=1)
+    model = np.concatenate([coef, intercept[:, None]], axis=1)
     total = error = np.zeros_like(model)
     for block in rows.blocks(size=_EXACT_BLOCK, dense=True):
         columns = np.ones((p + 1, len(block.y)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
 from jaxreg.core.control import fall_back
-from jaxreg.core.linalg import DECISIVE_PENALTY, EXACT_DEPENDENCE, rank_noise
+from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, is_zero, rank_noise
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.conjugate import ridge_by_gradients
@@ -25,19 +25,19 @@ class Spectrum(NamedTuple):
     """
 
     values: Array  # (r,) squared length of each image
-    shrinks: Array  # (r,) 1, or 0 for a direction among the unpenalised columns
+    penalised: Array  # (r,) 1, or 0 for a direction among the unpenalised columns
     coordinates: Array  # (k, r) each target's product with each image
     directions: Array | None  # (r, p); on the host, wide data keeps `images` instead
     rank: Array
-    blur: Array  # rounding leaves z(λ) a relative error of blur / (least + λ)**power
+    rounding: Array  # rounding leaves z(λ) a relative error of rounding / (least + λ)**power
     least: Array
     power: Array
-    floor: Array  # and this much among the unpenalised columns
-    cut: Array  # the largest value that was dropped as rounding, but for exact dependences
+    free_error: Array  # and this much among the unpenalised columns
+    dropped: Array  # the largest value that was dropped as rounding, but for exact dependences
     images: Array | None = None  # (r, n), of unit length
 
     def error(self, lams: Array) -> Array:
-        return self.blur / (self.least + lams) ** self.power + self.floor
+        return self.rounding / (self.least + lams) ** self.power + self.free_error
 
 
 class RidgeFamily:
@@ -65,7 +65,7 @@ class RidgeFamily:
         if in_jax(least_lam) and not in_jax(quick):
             least_lam = 0  # decide now, so that the rows are never handed to JAX
         limit = _MAX_CONDITION[quick.values.dtype.itemsize] * np.finfo(quick.values.dtype).eps
-        poor = quick.blur > (_MAX_SPARSE_ERROR if sparse else limit) * (quick.least + stop_gradient(least_lam))
+        poor = quick.rounding > (_MAX_SPARSE_ERROR if sparse else limit) * (quick.least + stop_gradient(least_lam))
         if sparse and len(weights) * len(quick.values) > _MAX_DENSE_ENTRIES:
             self._iterates, poor = bool(poor), False
         self.spectrum = fall_back(poor, self._by_svd, lambda: quick)
@@ -82,7 +82,7 @@ class RidgeFamily:
     def solve(self, lams: Array) -> Array:
         """z (L, k, p)."""
         spectrum = self.spectrum
-        amounts = spectrum.coordinates / (spectrum.values + lams[:, None, None] * spectrum.shrinks)
+        amounts = spectrum.coordinates / (spectrum.values + lams[:, None, None] * spectrum.penalised)
         flat = amounts.reshape(-1, amounts.shape[-1])
         if spectrum.directions is not None:
             z = flat @ spectrum.directions
@@ -95,8 +95,8 @@ class RidgeFamily:
         spectrum, varies = self.spectrum, self.sample.varies
         among_free = 0
         if self.sample.may_have_free_columns and spectrum.directions is not None:
-            among_free = ((spectrum.shrinks == 0) & (spectrum.directions != 0).any(axis=1)).sum()
-        undecided = (lams <= DECISIVE_PENALTY * spectrum.cut) & (spectrum.rank < varies.sum())
+            among_free = ((spectrum.penalised == 0) & (spectrum.directions != 0).any(axis=1)).sum()
+        undecided = (lams <= DECISIVE_PENALTY * spectrum.dropped) & (spectrum.rank < varies.sum())
         return undecided | (among_free < (varies & ~self._penalised).sum())
 
     def amplification(self) -> Array:
@@ -105,22 +105,24 @@ class RidgeFamily:
         return 0 if spectrum.directions is None else (spectrum.directions**2).sum(1) @ (1 / spectrum.values)
 
     def images(self, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
-        """For blocks of m rows: their share (m,) and, times √share, the unit images (m, r) and y (m, k)."""
+        """For blocks of m rows: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k)."""
         sample, spectrum, p = self.sample, self.spectrum, len(self._stretch)
         if spectrum.images is not None and self.columns is not None:
-            share = self.columns.share
-            yield share, spectrum.images.T, self.columns.y * stop_gradient(share)[:, None] ** 0.5
+            row_weights = self.columns.row_weights
+            yield row_weights, spectrum.images.T, self.columns.y * stop_gradient(row_weights)[:, None] ** 0.5
             return
         assert sample.rows is not None and spectrum.directions is not None
         moments, xp = sample.moments, namespace(sample.rows.X)
         mapping = (spectrum.directions / sample.scale).T / spectrum.values**0.5
         for block in sample.rows.blocks(moments.origin, block_size):
-            share = (xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights) / moments.weight
-            root = stop_gradient(share)[:, None] ** 0.5
+            row_weights = (
+                xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights
+            ) / moments.weight
+            root = stop_gradient(row_weights)[:, None] ** 0.5
             images = block.X @ mapping
             images -= moments.offset[:p] @ mapping
             images *= root
-            yield share, stop_gradient(images), (block.y - moments.offset[p:]) * root
+            yield row_weights, stop_gradient(images), (block.y - moments.offset[p:]) * root
 
     def _by_gram(self) -> Spectrum:
         stretch, xp = self._stretch, namespace(self._stretch, self.sample.gram)
@@ -130,19 +132,19 @@ class RidgeFamily:
         values, kept, bounds = _trim(values)
         directions = vectors.T * stretch
         rank = (kept.sum() - (~self._penalised).sum()).astype(np.int32)
-        return Spectrum(values, xp.ones_like(values), self.sample.target @ directions.T, directions, rank, *bounds)
+        return Spectrum(values, xp.ones_like(values), self.sample.xty @ directions.T, directions, rank, *bounds)
 
     def _by_kernel(self, columns: Columns) -> Spectrum:
-        kernel, y, level = dual_system(columns, self._stretch**2)
+        kernel, y, constant = dual_system(columns, self._stretch**2)
         xp = namespace(kernel)
         values, vectors = xp.linalg.eigh(kernel)
         values, kept, bounds = _trim(values)
-        images = (vectors - level[:, None] * (level @ vectors)).T * (columns.share > 0)
+        images = (vectors - constant[:, None] * (constant @ vectors)).T * (columns.row_weights > 0)
         if columns.sparse and _are_dependences(columns, images[~kept]):  # repeated rows are common, and need no SVD
             values, images = np.where(kept, values, 1), images * kept[:, None]
             bounds = bounds[0], values.min(), *bounds[2:]
         coordinates = y.T @ images.T * values**0.5
-        rank = (kept.sum() - self.sample.settings.fit_intercept - (columns.share == 0).sum()).astype(np.int32)
+        rank = (kept.sum() - self.sample.settings.fit_intercept - (columns.row_weights == 0).sum()).astype(np.int32)
         if not in_jax(kernel):
             return Spectrum(values, xp.ones_like(values), coordinates, None, rank, *bounds)._replace(images=images)
         directions = self._from_images(images / values[:, None] ** 0.5)
@@ -150,7 +152,7 @@ class RidgeFamily:
 
     def _from_images(self, combinations: Array) -> Array:
         assert self.columns is not None
-        z = self.columns.correlate(combinations * stop_gradient(self.columns.share) ** 0.5)
+        z = self.columns.correlate(combinations * stop_gradient(self.columns.row_weights) ** 0.5)
         z *= self._stretch**2
         return z
 
@@ -159,7 +161,7 @@ class RidgeFamily:
         if self.columns is None:
             design, y, _ = sample.factor(householder=True)
         else:
-            root = stop_gradient(self.columns.share)[:, None] ** 0.5
+            root = stop_gradient(self.columns.row_weights)[:, None] ** 0.5
             design, y = stop_gradient((self.columns.take() * root * sample.varies, self.columns.y * root))
         xp = namespace(design, stretch)
         design, eps = xp.nan_to_num(design), np.finfo(design.dtype).eps
@@ -172,51 +174,54 @@ class RidgeFamily:
             directions = v[order.argsort()].T * to_columns
             if taken is not None:  # the unpenalised columns follow, to take back their part of the image
                 directions = directions - (directions @ design.T @ taken[0].T) @ taken[1]
-            kept = singular > xp.maximum(xp.linalg.norm(directions * noise, axis=1), 4 * eps * singular[0])
-            cut = singular * (~kept & (singular > EXACT_DEPENDENCE * eps * xp.linalg.norm(directions, axis=1)))
-            return xp.where(kept, singular, 1), kept, ut * kept[:, None], directions * kept[:, None], cut
+            kept = ~is_zero(singular, directions, noise) & (singular > 4 * eps * singular[0])
+            exact = (singular == 0) | is_exact(singular / xp.linalg.norm(directions, axis=1))
+            dropped = singular * (~kept & ~exact)
+            return xp.where(kept, singular, 1), kept, ut * kept[:, None], directions * kept[:, None], dropped
 
         stretched = design * stretch
         if sample.may_have_free_columns:
             free = sample.varies & ~self._penalised
             first = decompose(design * free, free, None)
             singular, kept, images, directions, _ = first
-            floor = 2 * eps / xp.where(kept, singular, np.inf).min()
+            free_error = 2 * eps / xp.where(kept, singular, np.inf).min()
             projected = stretched - images.T @ (images @ stretched)
             second = decompose(projected, stretch, (images, directions / singular[:, None]))
-            singular, kept, images, directions, cut = (xp.concatenate(pair) for pair in zip(first, second, strict=True))
-            shrinks = xp.concatenate([0 * first[0], 0 * second[0] + 1])
+            singular, kept, images, directions, dropped = (
+                xp.concatenate(pair) for pair in zip(first, second, strict=True)
+            )
+            penalised = xp.concatenate([0 * first[0], 0 * second[0] + 1])
         else:
-            singular, kept, images, directions, cut = decompose(stretched, stretch, None)
-            shrinks, floor = xp.ones_like(singular), 0 * cut[0]
-        # Columns in very different units blur the small ones, even where those are cut off.
-        values = xp.where(kept & (shrinks > 0), singular**2, np.nan)
+            singular, kept, images, directions, dropped = decompose(stretched, stretch, None)
+            penalised, free_error = xp.ones_like(singular), 0 * dropped[0]
+        # Columns in very different units cost the small ones their digits, even where those are cut off.
+        values = xp.where(kept & (penalised > 0), singular**2, np.nan)
         least = xp.nanmin(xp.concatenate([values, xp.where(self._penalised, stretch**2, np.inf)]))
         bounds: tuple[Array, ...] = eps * xp.sqrt(xp.nan_to_num(values).max()), least, xp.asarray(0.5, design.dtype)
-        bounds += floor, (cut * shrinks).max() ** 2
+        bounds += free_error, (dropped * penalised).max() ** 2
         return Spectrum(
-            singular**2, shrinks, y.T @ images.T * singular, directions, kept.sum().astype(np.int32), *bounds
+            singular**2, penalised, y.T @ images.T * singular, directions, kept.sum().astype(np.int32), *bounds
         )
 
 
 def dual_system(columns: Columns, weights: Array) -> tuple[Array, Array, Array]:
-    """The n×n kernel and y (n, k), both times √share, and the unit vector (n,) that centring removes.
+    """The n×n kernel and y (n, k), both times √row_weights, and the unit vector (n,) that centring removes.
 
     That vector and any row of zero weight get a typical eigenvalue, since y has no part along them.
     """
-    root = stop_gradient(columns.share) ** 0.5
+    root = stop_gradient(columns.row_weights) ** 0.5
     kernel = stop_gradient(columns.kernel(weights)) * root * root[:, None]
     xp, typical = namespace(kernel), _typical(kernel)
-    level = root * columns.sample.settings.fit_intercept
-    kernel += typical * level * level[:, None]
+    constant = root * columns.sample.settings.fit_intercept
+    kernel += typical * constant * constant[:, None]
     if columns.sample.rows is not None and columns.sample.rows.weights is not None:
         kernel += xp.diag(typical * (root == 0))
-    return kernel, stop_gradient(columns.y) * root[:, None], level
+    return kernel, stop_gradient(columns.y) * root[:, None], constant
 
 
 def _are_dependences(columns: Columns, images: Array) -> bool:
     """Whether these combinations (m, n) of host rows are zero in every column. One random mixture stands for all."""
-    mixture = np.random.default_rng(0).standard_normal(len(images)) @ images * columns.share**0.5
+    mixture = np.random.default_rng(0).standard_normal(len(images)) @ images * columns.row_weights**0.5
     return not len(images) or abs(columns.correlate(mixture[None]) * columns.sample.varies).max() < 1e-10
 
 
@@ -231,6 +236,10 @@ def _trim(values: Array) -> tuple[Array, Array, tuple[Array, ...]]:
     The others stay in: next to a large eigenvalue, a direction that matters can look like rounding.
     """
     xp = namespace(values)
-    blur = np.finfo(values.dtype).eps * values[-1]
-    kept = values > 64 * blur
-    return xp.maximum(values, blur), kept, (blur, values[0] * kept[0], xp.ones_like(blur), 0 * blur, 0 * blur)
+    rounding = np.finfo(values.dtype).eps * values[-1]
+    kept = values > 64 * rounding
+    return (
+        xp.maximum(values, rounding),
+        kept,
+        (rounding, values[0] * kept[0], xp.ones_like(rounding), 0 * rounding, 0 * rounding),
+    )

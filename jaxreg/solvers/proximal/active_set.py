@@ -1,4 +1,4 @@
-"""Active-set Newton steps by QR, for L1 fits on which descent stalls or the Gram matrix is too blurred.
+"""Active-set Newton steps by QR, for L1 fits on which descent stalls or the Gram matrix is too inexact.
 
 Each step factorises the columns of the support, and walks towards their minimum until a coefficient
 reaches zero. At a minimum, the worst violator joins. Nothing is squared, so this is as accurate as
@@ -13,9 +13,11 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, in_jax, namespace
 from jaxreg.core.control import fall_back, scan, while_loop
-from jaxreg.core.linalg import arithmetic_noise, rank_noise, solve_triangle
+from jaxreg.core.linalg import solve_triangle
 from jaxreg.core.loops import reductions
+from jaxreg.core.rank import arithmetic_noise, rank_noise
 from jaxreg.data.factor import triangularise
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, positions, scattered
 from jaxreg.solvers.proximal.certificate import negligible_gap
 from jaxreg.status import Status
@@ -42,25 +44,23 @@ class HostDesign(NamedTuple):
     columns: Columns
 
     def take(self, columns: Array) -> Array:
-        return self.columns.take(columns) * self.columns.share[:, None] ** 0.5
+        return self.columns.take(columns) * self.columns.row_weights[:, None] ** 0.5
 
     def times(self, z: Array) -> Array:
-        return self.columns.combine(z[None, z != 0], np.flatnonzero(z))[0] * self.columns.share**0.5
+        return self.columns.combine(z[None, z != 0], np.flatnonzero(z))[0] * self.columns.row_weights**0.5
 
     def correlate(self, residual: Array) -> Array:
-        return self.columns.correlate(residual[None] * self.columns.share**0.5)[0]
+        return self.columns.correlate(residual[None] * self.columns.row_weights**0.5)[0]
 
 
 class LeastSquares(NamedTuple):
-    """For each target, (‖y − design·z‖² + rss + Σ l2·z²) / 2 + Σ l1·|z|, over z ≥ 0 if `positive`."""
+    """For each target, (‖y − design·z‖² + rss) / 2 + regulariser(z), whose penalty is the L1 norm."""
 
     design: DenseDesign | HostDesign
     y: Array  # (k, m); (m,) for one target
     rss: Array  # (k,)
     variance: Array  # (k,) of y
-    l1: Array  # (p,)
-    l2: Array  # (p,)
-    positive: Array
+    regulariser: Regulariser
     varies: Array  # (p,)
     noise: Array  # (p,) see `Sample.noise`
     tol: Array
@@ -112,11 +112,11 @@ def _complete(capacity: int, problem: LeastSquares, points: Points, lams: Array,
         def solved() -> Points:
             target, step = xp.divmod(index, length)
             y, rss, variance = problem.y[target], problem.rss[target], problem.variance[target]
-            l1, l2 = lams[step] * problem.l1, lams[step] * problem.l2
+            regulariser = problem.regulariser.scaled(lams[step], lams[step])
             # Where descent got nowhere near, the solution before is a better start than its own.
             astray = ~(point.gap <= negligible_gap(point.z.dtype) + problem.tol)
             start = xp.where(astray & last_needed & (step > 0), last_z, xp.where(xp.isfinite(point.z), point.z, 0))
-            here = problem._replace(y=y, rss=rss, variance=variance, l1=l1, l2=l2)
+            here = problem._replace(y=y, rss=rss, variance=variance, regulariser=regulariser)
             return _solve(capacity, here, point._replace(z=start), allowed)
 
         found = fall_back(needed, solved, lambda: point)
@@ -144,7 +144,7 @@ class _Direction(NamedTuple):
     dual: Array  # (m,) the residual after Newton's step
     size: Array  # the squared length of all of that residual
     objective: Array  # about twice the objective
-    travel: Array  # the squared length of Newton's step
+    step_size: Array  # the squared length of Newton's step
     amplification: Array  # the trace of the inverse Hessian
     overfull: Array  # some of the support had to be held fixed
 
@@ -155,34 +155,35 @@ def _direction(capacity: int, problem: LeastSquares, z: Array, sign: Array) -> _
     identity = xp.eye(len(used), dtype=z.dtype)
 
     # The L2 term counts as extra rows. A place that no column uses gets an equation of its own.
-    columns, ridge = problem.design.take(index) * used, xp.where(used, xp.sqrt(problem.l2[index]), 1)
+    columns, ridge = problem.design.take(index) * used, xp.where(used, xp.sqrt(problem.regulariser.l2[index]), 1)
     residual, rows = problem.y - problem.design.times(z), ridge > 0 if xp is np else slice(None)
     rhs = xp.concatenate([residual, (-ridge * z[index] * used)[rows]])[:, None]
     triangle, projected, rss = triangularise(xp.concatenate([columns, (identity * ridge)[rows]]), rhs)
     triangle = xp.where((identity > 0) & (abs(triangle) < eps**2), eps**2, triangle)
-    kink = (problem.l1 * sign)[index]
-    pulled = solve_triangle(triangle, kink[:, None], transpose=True)
-    solved = solve_triangle(triangle, xp.concatenate([identity, projected - pulled], axis=1)).T * used
+    l1_gradient = (problem.regulariser.l1 * sign)[index]
+    l1_shift = solve_triangle(triangle, l1_gradient[:, None], transpose=True)
+    solved = solve_triangle(triangle, xp.concatenate([identity, projected - l1_shift], axis=1)).T * used
 
     # Row j of `solved` is long if column j of the support is nearly a sum of those before it.
+    # Its image has length 1, so by the rule of `rank` it counts as zero if noise times it is longer.
     noise, newton = rank_noise(problem.noise[index], z.dtype), solved[-1]
-    blurs, lengths = reductions([(noise * solved[:-1]) ** 2, solved[:-1] ** 2])
-    lost = ~(blurs < 1)
+    noise_lengths, lengths = reductions([(noise * solved[:-1]) ** 2, solved[:-1] ** 2])
+    lost = ~(noise_lengths < 1)
     null = solved[lost.argmax()]
-    rate, blur, before, after, penalty, travel, amplification, longest, any_lost = reductions(
+    rate, noise_length, before, after, penalty, step_size, amplification, longest, any_lost = reductions(
         [
-            kink * null,
+            l1_gradient * null,
             (noise * null) ** 2,
             projected[:, 0] ** 2,
-            pulled[:, 0] ** 2,
-            kink * z[index],
+            l1_shift[:, 0] ** 2,
+            l1_gradient * z[index],
             newton**2,
             lengths,
         ],
         [abs(null), lost],
     )
     rss = rss[0] + problem.rss
-    tie = any_lost & (rate**2 <= (before + rss) * blur)
+    tie = any_lost & (rate**2 <= (before + rss) * noise_length)
     dependent = tie | ~(longest * arithmetic_noise(z.dtype) < 1)
     move = scattered(xp.where(dependent, xp.where(rate > 0, -null, null) / longest, newton), index, p)
     overfull = capacity < p and (sign != 0).sum() > capacity
@@ -194,41 +195,36 @@ def _direction(capacity: int, problem: LeastSquares, z: Array, sign: Array) -> _
         residual - columns @ newton,
         size,
         size + 2 * penalty,
-        travel,
+        step_size,
         amplification,
         xp.bool_(overfull),
     )
 
 
 def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
-    z, sign, l1, l2, found = (
-        state.z,
-        state.sign,
-        problem.l1,
-        problem.l2,
-        _direction(capacity, problem, state.z, state.sign),
-    )
+    z, sign, regulariser = state.z, state.sign, problem.regulariser
+    l1, l2, found = regulariser.l1, regulariser.l2, _direction(capacity, problem, z, sign)
     xp, eps, place = namespace(z), float(np.finfo(z.dtype).eps), np.arange(len(z))
 
     # Walk until a coefficient reaches zero. In a tie any may, on either side, and one that has just joined is first.
-    kinked = (l1 > 0) | problem.positive
-    stops = xp.where(found.tie, abs(found.move) > 0.01, kinked & (found.move * sign < 0))
+    nonsmooth = (l1 > 0) | regulariser.positive
+    stops = xp.where(found.tie, abs(found.move) > 0.01, nonsmooth & (found.move * sign < 0))
     reach = xp.where(found.tie & (sign != 0) & (z == 0), 0, xp.where(stops, -z / found.move, np.inf))
     first = abs(reach).argmin()
     blocked = found.dependent | (reach[first] < 1)
     length, leaves = xp.where(blocked, reach[first], 1), blocked & (place == first)
     new = z + length * found.move
-    new = xp.where(leaves | (kinked & (new * sign < 0)), 0, new)
+    new = xp.where(leaves | (nonsmooth & (new * sign < 0)), 0, new)
 
-    # After a full step the residual is a dual point for the support, so its slopes judge the other columns.
-    slope, error = problem.design.correlate(found.dual), 4 * eps * xp.sqrt(found.size + found.travel)
-    excess, allowed = xp.where(problem.positive, slope, abs(slope)) - l1, negligible_gap(z.dtype) * problem.variance
+    # After a full step the residual is a dual point for the support, so its correlations judge the other columns.
+    correlation, error = problem.design.correlate(found.dual), 4 * eps * xp.sqrt(found.size + found.step_size)
+    excess, allowed = regulariser.admissible(correlation) - l1, negligible_gap(z.dtype) * problem.variance
     outside = problem.varies & (sign == 0)
     hidden = outside & (_most_gain(excess + error, l1, l2, found.objective) > allowed / 4)
     wanted = ~blocked & ~state.refused & (hidden | (outside & (excess > error)))
     joins = wanted & (place == xp.where(wanted, excess, -np.inf).argmax())
 
-    # What rounding leaves uncertain: of the coefficients, and of the slopes on the support.
+    # What rounding leaves uncertain: of the coefficients, and of the correlations on the support.
     error = 4 * eps * xp.sqrt(found.size)
     squares, by_penalty, changed, any_wanted, undetermined = reductions(
         [new**2],
@@ -241,7 +237,7 @@ def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
     )
     gap = 4 * eps**2 * squares + xp.minimum(error**2 * found.amplification, by_penalty + 2 * error * xp.sqrt(squares))
     settled, failed = ~blocked & ~any_wanted, ~(squares < np.inf)
-    done = settled & (state.settled | found.overfull | (found.travel <= problem.variance))
+    done = settled & (state.settled | found.overfull | (found.step_size <= problem.variance))
     judged = done & ~found.overfull & ~failed
     passed = judged & (gap <= xp.maximum(problem.tol * problem.variance, allowed))
     status = xp.where(passed, undetermined * Status.RANK_DEFICIENT.value, Status.NOT_CONVERGED.value)
@@ -255,7 +251,7 @@ def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
     turned_away = leaves & (length == 0)
     return _State(
         z=new,
-        sign=xp.where(joins, xp.where(problem.positive | (slope >= 0), 1, -1), xp.sign(new)).astype(z.dtype),
+        sign=xp.where(joins, xp.where(regulariser.positive | (correlation >= 0), 1, -1), xp.sign(new)).astype(z.dtype),
         refused=(state.refused & ~changed) | turned_away,
         redundant=(state.redundant & ~changed) | (turned_away & found.tie),
         settled=settled,

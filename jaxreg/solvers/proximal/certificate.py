@@ -1,4 +1,4 @@
-"""The L1 problem at one λ, and the proof that a point solves it."""
+"""The penalised problem at one λ, and the proof that a point solves it."""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from jaxreg.core.arrays import Array
 from jaxreg.core.loops import sum_of, totals
-from jaxreg.prox import soft_threshold
+from jaxreg.losses import SQUARED
+from jaxreg.penalties.regulariser import Regulariser
 
-KKT_SHARE = 0.01  # of a column's L1 penalty
+KKT_SHARE = 0.01  # of a column's penalty
 
 
 @functools.cache
@@ -28,28 +29,22 @@ class Certificate(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """zᵀGz/2 − targetᵀz + Σ l1·|z| + Σ l2·z²/2, for one target, over z ≥ 0 if `positive`.
+    """zᵀGz/2 − xtyᵀz + regulariser(z), for one target.
 
     Methods take `product` = G·z, so they serve every operator.
     """
 
-    target: Array  # (p,)
+    xty: Array  # (p,)
     variance: Array  # of y: twice the null model's loss
-    l1: Array  # (p,)
-    l2: Array  # (p,)
-    positive: Array
+    regulariser: Regulariser
     tol: Array
 
-    def slope(self, z: Array, product: Array) -> Array:
-        """Minus the gradient of the smooth part."""
-        return self.target - product - self.l2 * z
-
-    def pull(self, slope: Array) -> Array:
-        """How hard the data pulls a zero coefficient in a direction that it may take."""
-        return jnp.where(self.positive, slope, jnp.abs(slope))
+    def correlation(self, z: Array, product: Array) -> Array:
+        """The negative gradient of the smooth part, the L2 term included."""
+        return self.xty - product - self.regulariser.l2 * z
 
     def rounding(self, z: Array) -> Array:
-        """The error that rounding alone leaves in a slope."""
+        """The error that rounding alone leaves in a correlation."""
         return 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
 
     def certify(self, z: Array, product: Array) -> Certificate:
@@ -59,23 +54,19 @@ class Objective(NamedTuple):
         An unpenalised column passes only when it is orthogonal to the residual up to rounding, so
         there is nothing to project out. All of this takes G as exact: `verification` says when it is not.
         """
-        slope, floor = self.slope(z, product), self.rounding(z)
-        penalised = self.l1 > 0
-        violation = jnp.abs(
-            jnp.where(z == 0, soft_threshold(slope, self.l1, positive=self.positive), slope - self.l1 * jnp.sign(z))
+        regulariser, correlation, rounding = self.regulariser, self.correlation(z, product), self.rounding(z)
+        violation = regulariser.violation(z, correlation)
+        explained, penalty, aligned, unpenalised, failures, dual_norm = totals(
+            z * self.xty,
+            regulariser.terms(z),
+            z * correlation,
+            jnp.where(regulariser.l1 > 0, 0, violation**2),
+            (violation > KKT_SHARE * regulariser.l1_bound() + rounding).astype(z.dtype),
+            largest=regulariser.dual_terms(correlation, rounding),
         )
-        excess = jnp.where(penalised, (self.pull(slope) - floor) / self.l1, 0)
-        explained, penalty, aligned, loose, failures, worst = totals(
-            z * self.target,
-            self.l1 * jnp.abs(z),
-            z * slope,
-            jnp.where(penalised, 0, violation**2),
-            (violation > KKT_SHARE * self.l1 + floor).astype(z.dtype),
-            largest=excess,
-        )
-        shrink = 1 / jnp.maximum(worst, 1)
-        rss = self.variance - explained - aligned
-        gap = jnp.abs((1 - shrink) ** 2 * rss + 2 * (penalty - shrink * aligned) + loose)
-        allowance = jnp.minimum(floor**2 / (2 * jnp.finfo(z.dtype).eps), negligible_gap(z.dtype) * self.variance)
-        passed = (gap <= self.tol * self.variance + allowance) & (failures == 0)
-        return Certificate(gap / jnp.where(self.variance > 0, self.variance, 1), passed)
+        shrink, null_loss = 1 / jnp.maximum(dual_norm, 1), self.variance / 2
+        loss_gap = SQUARED.duality_gap(null_loss - (explained + aligned) / 2, shrink)
+        gap = jnp.abs(loss_gap + (penalty - shrink * aligned) + unpenalised / 2)
+        allowance = jnp.minimum(rounding**2 / (4 * jnp.finfo(z.dtype).eps), negligible_gap(z.dtype) * null_loss)
+        passed = (gap <= self.tol * null_loss + allowance) & (failures == 0)
+        return Certificate(gap / jnp.where(null_loss > 0, null_loss, 1), passed)

@@ -1,4 +1,4 @@
-"""Coordinate descent, accelerated.
+"""Coordinate descent for the L1 norm, accelerated.
 
 A sweep forwards and back is symmetric Gauss-Seidel. After each one comes the best step in the
 plane of that sweep and the step before, so once the signs have settled this is preconditioned
@@ -13,12 +13,11 @@ from jax import lax
 
 from jaxreg.core.arrays import Array
 from jaxreg.core.loops import at, put, totals
-from jaxreg.prox import soft_threshold
 from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.proximal.certificate import Certificate, Objective
 
 _SWEEPS_PER_ROUND = 60  # then G·z is formed afresh, before rounding can build up in the cache
-_WATCH_SHARE = 0.8  # a zero coefficient is watched through a round if pulled this share of its penalty
+_WATCH_SHARE = 0.8  # a zero coefficient is watched through a round if its correlation is this share of its penalty
 
 
 class Point(NamedTuple):
@@ -29,7 +28,7 @@ class Point(NamedTuple):
     product: Array  # G·z, on the watched columns
 
 
-class Listing(NamedTuple):
+class ActiveColumns(NamedTuple):
     order: Array  # (p,) column numbers; only the first `length` matter
     length: Array
 
@@ -48,7 +47,7 @@ def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -
     def one_round(carry: tuple[Array, Certificate, Array, Array]) -> tuple[Array, Certificate, Array, Array]:
         z, _, n_iter, _ = carry
         budget = jnp.minimum(max_iter - n_iter, _SWEEPS_PER_ROUND)
-        z, certificate, sweeps = _descend(operator, objective, _evaluate(operator, z), budget)
+        z, certificate, sweeps = _run_round(operator, objective, _evaluate(operator, z), budget)
         return z, certificate, n_iter + sweeps, sweeps > 0
 
     # A round that takes no sweep has judged a fresh G·z, and is the last.
@@ -56,16 +55,19 @@ def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -
     return lax.while_loop(lambda carry: carry[3], one_round, start)[:3]
 
 
-def _descend(operator: Operator, objective: Objective, start: Point, budget: Array) -> tuple[Array, Certificate, Array]:
+def _run_round(
+    operator: Operator, objective: Objective, start: Point, budget: Array
+) -> tuple[Array, Certificate, Array]:
     # The cache holds only the change since the start, so that the differences of small steps keep their digits.
-    moved = objective._replace(target=objective.target - start.product)
+    moved = objective._replace(xty=objective.xty - start.product)
 
-    def in_play(point: Point, share: float) -> Listing:
-        return _list((point.z != 0) | (moved.pull(moved.slope(point.z, point.product)) > share * moved.l1))
+    def active(point: Point, fraction: float) -> ActiveColumns:
+        correlation = moved.regulariser.admissible(moved.correlation(point.z, point.product))
+        return _listed((point.z != 0) | (correlation > fraction * moved.regulariser.l1))
 
     def advance(before: Point, last_step: Point) -> tuple[Point, Point]:
         cache = before.product if before.cache is None else before.cache
-        z, cache = _sweep(operator, moved, before.z, cache, in_play(before, 1))
+        z, cache = _sweep(operator, moved, before.z, cache, active(before, 1))
         return _accelerate(moved, before, _point(operator, z, cache, before.product, watched), last_step)
 
     def cycle(carry: _Round) -> _Round:
@@ -75,7 +77,7 @@ def _descend(operator: Operator, objective: Objective, start: Point, budget: Arr
         return _Round(point, step, certificate, carry.sweeps + goes_on, goes_on)
 
     still = jax.tree.map(jnp.zeros_like, start)
-    watched = in_play(still._replace(z=start.z), _WATCH_SHARE)
+    watched = active(still._replace(z=start.z), _WATCH_SHARE)
     first = _Round(still._replace(z=start.z), still, _unjudged(start.z), jnp.zeros_like(budget), jnp.array(True))
     end = lax.while_loop(lambda carry: carry.goes_on, cycle, first)
     return end.point.z, end.certificate, end.sweeps
@@ -85,35 +87,38 @@ def _unjudged(z: Array) -> Certificate:
     return Certificate(jnp.array(jnp.inf, z.dtype), jnp.array(False))
 
 
-def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, listing: Listing) -> tuple[Array, Any]:
+def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, columns: ActiveColumns) -> tuple[Array, Any]:
+    regulariser = objective.regulariser
+
     # Each turn applies the step found in the turn before. Reading and writing the cache in the
     # other order makes XLA copy it every time, which triples the cost.
     def turn(i: Array, carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
         z, cache, j, step = carry
         z, cache = put(z, j, at(z, j) + step), operator.add(cache, j, step)
-        j = at(listing.order, jnp.minimum(i, 2 * listing.length - 2 - i))
-        unpenalised = at(z, j) + at(objective.target, j) - operator.entry(cache, j)
-        best = soft_threshold(unpenalised, at(objective.l1, j), positive=objective.positive) / (1 + at(objective.l2, j))
+        j = at(columns.order, jnp.minimum(i, 2 * columns.length - 2 - i))
+        unpenalised = at(z, j) + at(objective.xty, j) - operator.entry(cache, j)
+        column = regulariser.with_weights(at(regulariser.l1, j), at(regulariser.l2, j))
+        best = column.prox(unpenalised, 1) / (1 + column.l2)
         return z, cache, j, best - at(z, j)
 
     start = z, cache, jnp.int32(0), jnp.zeros((), z.dtype)
-    return lax.fori_loop(jnp.int32(0), 2 * listing.length, turn, start)[:2]
+    return lax.fori_loop(jnp.int32(0), 2 * columns.length, turn, start)[:2]
 
 
 def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) -> tuple[Point, Point]:
     """The best point in the plane of the sweep and the last step that changes no sign, and the whole step to it."""
     sweep = jax.tree.map(jnp.subtract, swept, before)
-    sign = jnp.sign(swept.z)
-    kinked = (objective.l1 > 0) | objective.positive
-    downhill = objective.slope(swept.z, swept.product) - objective.l1 * sign
-    curved = last.product + objective.l2 * last.z
+    sign, regulariser = jnp.sign(swept.z), objective.regulariser
+    nonsmooth = (regulariser.l1 > 0) | regulariser.positive
+    downhill = objective.correlation(swept.z, swept.product) - regulariser.l1 * sign
+    curved = last.product + regulariser.l2 * last.z
     ss, sl, ll, s_gain, l_gain, flips = totals(
-        sweep.z * (sweep.product + objective.l2 * sweep.z),
+        sweep.z * (sweep.product + regulariser.l2 * sweep.z),
         sweep.z * curved,
         last.z * curved,
         sweep.z * downhill,
         last.z * downhill,
-        largest=(kinked & (sign != jnp.sign(before.z))).astype(sign.dtype),
+        largest=(nonsmooth & (sign != jnp.sign(before.z))).astype(sign.dtype),
     )
     determinant = ss * ll - sl**2
     planar = determinant > jnp.sqrt(jnp.finfo(sign.dtype).eps) * jnp.abs(ss * ll)
@@ -122,7 +127,7 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
     along_last = jnp.where(usable & planar, (l_gain * ss - s_gain * sl) / determinant, 0)
     move = jax.tree.map(lambda s, t: along_sweep * s + along_last * t, sweep, last)
 
-    overshoot = jnp.where(kinked & (sign != 0), -move.z / swept.z, 0)  # above 1, the move crosses zero
+    overshoot = jnp.where(nonsmooth & (sign != 0), -move.z / swept.z, 0)  # above 1, the move crosses zero
     size, worst = totals(jnp.abs(move.z), largest=overshoot)
     length = jnp.where(size > 0, 1 / jnp.maximum(worst, 1), 1)
     after = jax.tree.map(lambda start, step: start + length * step, swept, move)
@@ -132,26 +137,26 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
 
 
 def _evaluate(operator: Operator, z: Array) -> Point:
-    order, count = _list(z != 0)
+    order, count = _listed(z != 0)
     cache = lax.fori_loop(0, count, lambda i, c: operator.add(c, at(order, i), at(z, at(order, i))), operator.empty())
-    everything = Listing(jnp.arange(len(z), dtype=jnp.int32), jnp.int32(len(z)))
+    everything = ActiveColumns(jnp.arange(len(z), dtype=jnp.int32), jnp.int32(len(z)))
     return _point(operator, z, cache, z, everything)
 
 
-def _point(operator: Operator, z: Array, cache: Any, stale: Array, listing: Listing) -> Point:
+def _point(operator: Operator, z: Array, cache: Any, stale: Array, columns: ActiveColumns) -> Point:
     """The point whose products are read from the cache for the listed columns, and are `stale` for the others."""
     if isinstance(operator, Gram):
         return Point(z, None, cache)
 
     def read(i: Array, products: Array) -> Array:
-        return put(products, at(listing.order, i), operator.entry(cache, at(listing.order, i)))
+        return put(products, at(columns.order, i), operator.entry(cache, at(columns.order, i)))
 
-    return Point(z, cache, lax.fori_loop(0, listing.length, read, stale))
+    return Point(z, cache, lax.fori_loop(0, columns.length, read, stale))
 
 
-def _list(chosen: Array) -> Listing:
-    def append(j: Array, listing: Listing) -> Listing:
-        return Listing(put(listing.order, listing.length, j), listing.length + at(chosen, j).astype(jnp.int32))
+def _listed(chosen: Array) -> ActiveColumns:
+    def append(j: Array, columns: ActiveColumns) -> ActiveColumns:
+        return ActiveColumns(put(columns.order, columns.length, j), columns.length + at(chosen, j).astype(jnp.int32))
 
-    empty = Listing(jnp.zeros(len(chosen), jnp.int32), jnp.int32(0))
+    empty = ActiveColumns(jnp.zeros(len(chosen), jnp.int32), jnp.int32(0))
     return lax.fori_loop(jnp.int32(0), jnp.int32(len(chosen)), append, empty)

@@ -1,4 +1,4 @@
-"""FISTA with adaptive restart. It needs only whole-vector products, which suits a GPU or TPU."""
+"""FISTA with adaptive restart. It needs only whole-vector products, so it suits a GPU or TPU, and any penalty."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxreg.core.arrays import Array
-from jaxreg.prox import soft_threshold
+from jaxreg.solvers.momentum import restarted_momentum
 from jaxreg.solvers.operators import Operator
 from jaxreg.solvers.proximal.certificate import Certificate, Objective
 
@@ -23,21 +23,21 @@ class State(NamedTuple):
 
 def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -> tuple[Array, Certificate, Array]:
     """Returns the solution, its certificate, and the number of steps."""
+    regulariser = objective.regulariser
 
     def step(state: State) -> State:
         (z, product), curvature = state.ahead, state.curvature
-        moved = curvature * z + objective.target - product
-        new = soft_threshold(moved, objective.l1, positive=objective.positive) / (curvature + objective.l2)
+        new = regulariser.proximal_step(z, -objective.correlation(z, product), 1 / (curvature + regulariser.l2))
         point, change = (new, operator.times(new)), new - z
 
         # Backtracking finds the curvature on the support, which is often far below that of all of G.
-        bend = change @ (point[1] - product) - objective.rounding(new) * jnp.abs(change).sum()
-        too_long = bend > curvature * (change @ change)
-        curvature = jnp.where(too_long, 1.2 * bend / (change @ change), curvature)
+        quadratic_term = change @ (point[1] - product) - objective.rounding(new) * jnp.abs(change).sum()
+        too_long = quadratic_term > curvature * (change @ change)
+        curvature = jnp.where(too_long, 1.2 * quadratic_term / (change @ change), curvature)
         point = jax.tree.map(lambda old, fresh: jnp.where(too_long, old, fresh), state.point, point)
 
-        streak = jnp.where(too_long | (change @ (new - state.point[0]) < 0), 0, state.streak + 1)
-        ahead = jax.tree.map(lambda now, old: now + streak / (streak + 3) * (now - old), point, state.point)
+        fraction, streak = restarted_momentum(change, new - state.point[0], jnp.where(too_long, -1, state.streak))
+        ahead = jax.tree.map(lambda now, old: now + fraction * (now - old), point, state.point)
         return State(point, ahead, streak, curvature, objective.certify(*point), state.n_iter + 1)
 
     point, one = (z, operator.times(z)), jnp.ones((), z.dtype)

@@ -1,4 +1,4 @@
-"""Whether rounding could have misled an L1 certificate, and finishing by QR the fits that are in doubt.
+"""Whether rounding could have misled a certificate, and finishing by QR the fits that are in doubt.
 
 A certificate from the Gram matrix is void if the coefficients are so large that they magnify its error, or
 if a direction that it cannot resolve is penalised so little that the true solution may lie far along it.
@@ -12,14 +12,17 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import fused
-from jaxreg.core.linalg import add_diagonal, rank_noise, solve_positive
+from jaxreg.core.linalg import add_diagonal, solve_positive
 from jaxreg.core.loops import reductions
+from jaxreg.core.rank import is_full_rank, rank_noise
 from jaxreg.data.sample import Sample
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, positions
+from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.solvers.proximal import active_set
 from jaxreg.solvers.proximal.active_set import DenseDesign, HostDesign, LeastSquares, Points
 from jaxreg.solvers.proximal.certificate import negligible_gap
-from jaxreg.solvers.proximal.continuation import PathSolution
+from jaxreg.solvers.proximal.continuation import FOREVER, PathSolution
 from jaxreg.status import Status
 
 _TRACED_BLOCK = 256  # weak columns of traced data that can be picked out and examined
@@ -29,37 +32,41 @@ _VOID, _DEFICIENT = np.int32(Status.NOT_CONVERGED), np.int32(Status.RANK_DEFICIE
 
 
 class _Rounding(NamedTuple):
-    """A column is weak if its penalty alone does not bound what the error of a slope may hide."""
+    """A column is weak if its penalty alone does not bound what the error of a correlation may hide."""
 
     large: Array  # (L, k) whether z is too large
-    floor: Array  # (L, k) the error of a slope
+    error: Array  # (L, k) the error of a correlation
     has_weak: Array  # (L, k)
-    exposure: Array  # (L, k) 1 over the error in a slope that the least L1 penalty can bear; infinite if it is 0
+    sensitivity: (
+        Array  # (L, k) 1 over the error in a correlation that the least L1 penalty can bear; infinite if it is 0
+    )
     weak: Array  # (p,) at any of the points
     l2: Array  # (p,) the least L2 penalty
 
 
-def is_in_doubt(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> Array:
+def is_in_doubt(sample: Sample, regulariser: Regulariser, z: Array, lams: Array) -> Array:
     """(L, k): where the certificate of z (L, k, p), at descending `lams`, is void."""
-    return _judge(sample, z, lams, l1_ratio)[0] == _VOID
+    return _judge(sample, sample.weighted(regulariser), z, lams)[0] == _VOID
 
 
 def verified(
-    sample: Sample, trail: PathSolution, lams: Array, l1_ratio: Array, positive: bool, tol: Array, budget: Array | None
+    sample: Sample, regulariser: Regulariser, solved: PathSolution, lams: Array, route: Route, options: SolverOptions
 ) -> Points:
-    """The points (L, k) of a trail at descending `lams`, with their verdicts.
+    """The points (L, k) at descending `lams`, with their verdicts.
 
-    Those that did not pass, or are in doubt, get up to `budget` (L, k) steps by QR.
+    On a route that escalates, those that did not pass, or are in doubt, get what is left of `max_iter` for QR.
     """
-    (status, rounding), passed, rows = _judge(sample, trail.z, lams, l1_ratio), trail.passed, sample.rows
+    l1_ratio, weighted = regulariser.l1, sample.weighted(regulariser)
+    budget = min(options.max_iter, FOREVER) - solved.n_iter if route.escalates else None
+    (status, rounding), passed, rows = _judge(sample, weighted, solved.z, lams), solved.passed, sample.rows
     xp = namespace(status)
     if budget is not None and sample.by_columns and rows and xp is not np:
         if is_sparse(rows.X):
             budget = None
         else:  # a lasso with more columns in use than rows has no derivative, and never needs that many
             rank = stop_gradient(sample.moments.count) - sample.settings.fit_intercept
-            passed &= (stop_gradient(l1_ratio) < 1) | ((trail.z != 0).sum(-1) <= rank) | (budget == 0)
-    points = Points(trail.z, trail.gap, xp.where(passed, status, _VOID), trail.n_iter, xp.ones(passed.shape, bool))
+            passed &= (stop_gradient(l1_ratio) < 1) | ((solved.z != 0).sum(-1) <= rank) | (budget == 0)
+    points = Points(solved.z, solved.gap, xp.where(passed, status, _VOID), solved.n_iter, xp.ones(passed.shape, bool))
     if budget is None:
         return points
 
@@ -68,15 +75,13 @@ def verified(
             rows
             and sample.by_columns
             and is_sparse(rows.X)
-            and len(rows.y) * (trail.z != 0).sum(-1).max() > _MOST_DENSE
+            and len(rows.y) * (solved.z != 0).sum(-1).max() > _MOST_DENSE
         ):
             return points
         (design, y, rss), judged = _design(sample, xp is np), points
         if rounding and xp is not np:  # on the host this was done in `_judge`
             judged = points._replace(status=xp.where(passed, _by_design(sample, rounding, design), _VOID))
-        weights = l1_ratio * sample.l1_weights, (1 - l1_ratio) * sample.l2_weights
-        described = np.bool_(positive), sample.varies, sample.noise, tol
-        problem = LeastSquares(design, y, rss, sample.moments.yy, *weights, *described)
+        problem = LeastSquares(design, y, rss, sample.moments.yy, weighted, sample.varies, sample.noise, options.tol)
         arrays = stop_gradient((problem, _by_target(judged), lams, budget.T))
         return _by_target(active_set.complete(*arrays, is_lasso=not in_jax(l1_ratio) and l1_ratio == 1))
 
@@ -85,11 +90,14 @@ def verified(
     return fall_back(((points.status == _VOID) & (budget > 0)).any() & sample.valid, by_qr, lambda: points)
 
 
-def _judge(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> tuple[Array, _Rounding | None]:
+def _judge(sample: Sample, weighted: Regulariser, z: Array, lams: Array) -> tuple[Array, _Rounding | None]:
     """(L, k) the `Status` that rounding leaves to certified points, and what it was judged by."""
-    if not in_jax(z, lams, l1_ratio, sample.l1_weights) and _is_far_from_doubt(sample, z, lams[-1] * l1_ratio):
+    l1 = weighted.l1_bound()
+    if not in_jax(z, lams, l1) and _is_far_from_doubt(
+        sample, z, lams[-1] * l1.min(where=sample.varies, initial=np.inf)
+    ):
         return np.zeros(z.shape[:2], np.int32), None
-    arrays = z, sample.target, sample.moments.yy, sample.varies, lams, l1_ratio, sample.l1_weights, sample.l2_weights
+    arrays = z, sample.xty, sample.moments.yy, sample.varies, lams, l1, weighted.l2
     rounding = _rounding(*stop_gradient(arrays))
     status = fall_back(rounding.has_weak.any(), lambda: _by_gram(sample, rounding), lambda: rounding.large * _VOID)
     if not in_jax(status) and ((status == _VOID) & ~rounding.large).any():
@@ -97,32 +105,28 @@ def _judge(sample: Sample, z: Array, lams: Array, l1_ratio: Array) -> tuple[Arra
     return status, rounding
 
 
-def _is_far_from_doubt(sample: Sample, z: Array, least_lam: Array) -> bool:
+def _is_far_from_doubt(sample: Sample, z: Array, least_l1: Array) -> bool:
     """`_rounding` for the worst of everything at once, which settles nearly all float64 fits in a few operations."""
     eps, negligible, variance = float(np.finfo(z.dtype).eps), negligible_gap(z.dtype), sample.moments.yy.tolist()
     squares = float(np.vecdot(z, z).max())
     size = (squares * z.shape[-1]) ** 0.5 + max(variance) ** 0.5  # at least Σ|z| + sd(y), with no copy of z
-    least_l1 = least_lam * sample.l1_weights.min(where=sample.varies, initial=np.inf)
     return 8 * eps * squares <= negligible * min(variance) and 4 * eps * size < least_l1 * negligible**0.5
 
 
 @fused
-def _rounding(
-    z: Array, targets: Array, variance: Array, varies: Array, lams: Array, l1_ratio: Array, l1: Array, l2: Array
-) -> _Rounding:
+def _rounding(z: Array, xty: Array, variance: Array, varies: Array, lams: Array, l1: Array, l2: Array) -> _Rounding:
     xp, eps, allowed = namespace(z), float(np.finfo(z.dtype).eps), negligible_gap(z.dtype) * variance
-    squares, size, explained = reductions([z * z, abs(z), z * targets])
-    large, floor = ~(8 * eps * squares <= allowed), 2 * eps * (xp.sqrt(variance) + size)
+    squares, size, explained = reductions([z * z, abs(z), z * xty])
+    large, error = ~(8 * eps * squares <= allowed), 2 * eps * (xp.sqrt(variance) + size)
     rss = xp.maximum(variance - explained, 0) + allowed  # and the penalty, so about twice the objective
-    # Shrinking the dual point until it is feasible costs (floor / l1)²·rss; with an L2 term, floor² / l2.
-    least_l1 = xp.where(rss > 2 * allowed, floor * (rss / allowed) ** 0.5, 0) / lams[:, None]
-    least_l2 = floor**2 / allowed / lams[:, None]
-    l1, l2 = l1_ratio * l1, (1 - l1_ratio) * l2
+    # Shrinking the dual point until it is feasible costs (error / l1)²·rss; with an L2 term, error² / l2.
+    least_l1 = xp.where(rss > 2 * allowed, error * (rss / allowed) ** 0.5, 0) / lams[:, None]
+    least_l2 = error**2 / allowed / lams[:, None]
     l1_limit, l2_limit = reductions([], [xp.where(each > 0, each, 0).ravel() for each in (least_l1, least_l2)])
     weak = varies & (l1 < l1_limit) & (l2 < l2_limit)
     by_l1, by_l2 = reductions([], [xp.where(weak, 1 / each, 0) for each in (l1, l2)])
     has_weak = (by_l1 * least_l1 > 1) & (by_l2 * least_l2 > 1)
-    return _Rounding(large, floor, has_weak, by_l1 * least_l1 / floor, weak, lams[-1] * l2)
+    return _Rounding(large, error, has_weak, by_l1 * least_l1 / error, weak, lams[-1] * l2)
 
 
 def _by_gram(sample: Sample, rounding: _Rounding) -> Array:
@@ -150,8 +154,8 @@ def _by_design(sample: Sample, rounding: _Rounding, design: DenseDesign | HostDe
     singular = xp.linalg.svd(xp.where(abs(stacked) < np.inf, stacked, 0), compute_uv=False)
     lost = singular <= rank_noise(sample.noise, singular.dtype).min()
     amplification, left, dependent = reductions([xp.where(lost, 0, singular**-2)], [singular * lost, lost])
-    # Along a dependence the slope is at most what is left of it, which a small L1 penalty may yet outweigh.
-    along = xp.where(rounding.exposure == np.inf, _DEFICIENT, (left * rounding.exposure > 1) * _VOID)
+    # Along a dependence the correlation is at most what is left of it, which a small L1 penalty may yet outweigh.
+    along = xp.where(rounding.sensitivity == np.inf, _DEFICIENT, (left * rounding.sensitivity > 1) * _VOID)
     return _verdicts(sample, rounding, len(used), amplification, dependent * along)
 
 
@@ -165,11 +169,11 @@ def _capacity(sample: Sample, weak: Array) -> int:
 
 def _verdicts(sample: Sample, rounding: _Rounding, examined: int, amplification: Array, otherwise: Array) -> Array:
     """`otherwise` is the verdict on a point with weak columns, if the Gram matrix resolves them."""
-    large, floor, has_weak, _, weak, _ = rounding
-    xp, eps = namespace(floor), np.finfo(floor.dtype).eps
-    count, noise = reductions([weak.astype(floor.dtype)], [weak * rank_noise(sample.noise, floor.dtype)])
-    resolved = (count <= examined) & (amplification * eps < _MOST_ERROR) & (amplification * noise**2 < 0.01)
-    hidden = floor**2 * amplification > negligible_gap(floor.dtype) * stop_gradient(sample.moments.yy)
+    large, error, has_weak, _, weak, _ = rounding
+    xp, eps = namespace(error), np.finfo(error.dtype).eps
+    count, noise = reductions([weak.astype(error.dtype)], [weak * rank_noise(sample.noise, error.dtype)])
+    resolved = (count <= examined) & (amplification * eps < _MOST_ERROR) & is_full_rank(amplification, noise)
+    hidden = error**2 * amplification > negligible_gap(error.dtype) * stop_gradient(sample.moments.yy)
     return xp.where(large | (has_weak & (hidden | ~resolved)), _VOID, has_weak * otherwise)
 
 
@@ -183,7 +187,7 @@ def _design(sample: Sample, on_host: bool) -> tuple[DenseDesign | HostDesign, Ar
         r, qty, rss = sample.factor()
         return DenseDesign(r), qty.T, rss
     columns = Columns(sample)
-    root = stop_gradient(columns.share)[:, None] ** 0.5
+    root = stop_gradient(columns.row_weights)[:, None] ** 0.5
     design = (
         HostDesign(columns) if on_host and sample.rows and sample.rows.on_host else DenseDesign(columns.take() * root)
     )

@@ -1,0 +1,130 @@
+"""The one place that decides how a call is solved, from its shape, storage, placement and tracing.
+
+Each function returns a `Route`, sets the problem's sample to the reduction that the route reads, and logs the
+route's name. What a solver does once it has seen the conditioning of the data is its own affair.
+"""
+
+import logging
+
+from jaxreg.checks.labels import is_sparse
+from jaxreg.checks.options import require_choice
+from jaxreg.core.arrays import Number, is_known_zero
+from jaxreg.fitting.problem import Problem
+from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
+from jaxreg.solvers.options import MAX_SPARSE_SQUARE, Operand, Route, Solver
+
+CLOSED_FORM_METHODS = ("auto", "qr", "svd", "normal")
+PROXIMAL_METHODS = ("auto", "cd", "fista")
+
+_MANY_TARGETS, _NARROW = 3, 128  # from this k, and up to this p, targets are solved in groups
+_FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
+# From this many columns and this much work, the Gram matrix of tall rows costs more than the passes of a working set.
+_MANY_COLUMNS, _MUCH_WORK = 250, 3e8
+
+_log = logging.getLogger("jaxreg")
+
+
+def is_ridge(regulariser: Regulariser, method: str, lam: Number = 1) -> bool:
+    """Whether a closed form applies: the objective is known to be smooth, and no proximal solver was named."""
+    require_choice(method, "method", PROXIMAL_METHODS)
+    return method == "auto" and not regulariser.positive and (is_known_zero(lam) or is_known_zero(regulariser.l1))
+
+
+def for_closed_form(problem: Problem, lam: Number, method: str) -> Route:
+    """Least squares or ridge at one λ."""
+    require_choice(method, "method", CLOSED_FORM_METHODS)
+    if method == "auto" and not is_known_zero(lam) and _is_too_sparse_to_square(problem):
+        return _take(problem, "conjugate gradients", "columns", method)
+    if not _is_wide(problem):
+        return _take(problem, "qr" if method == "qr" else "svd" if method == "svd" else "cholesky", "gram", method)
+    if method in ("qr", "svd") or problem.sample.may_have_free_columns:
+        return _take(problem, "svd", "columns", method)
+    return _take(problem, "spectrum" if problem.traced else "cholesky", "kernel", method)
+
+
+def for_spectrum(problem: Problem) -> Route:
+    """Ridge at any number of λ from one factorisation, which leave-one-out needs."""
+    return _take(problem, "spectrum", "kernel" if _is_wide(problem) else "gram", "auto")
+
+
+def for_grid(problem: Problem, regulariser: Regulariser, method: str) -> Route:
+    """Any penalty along a grid of λ."""
+    if not is_ridge(regulariser, method):
+        return _proximal(problem, regulariser, method)
+    if _is_too_sparse_to_square(problem):
+        return _take(problem, "conjugate gradients", "columns", method)
+    return for_spectrum(problem)
+
+
+def for_one_lam(problem: Problem, regulariser: Regulariser, method: str, lam: Number) -> Route:
+    """A penalty that is not smooth, at one λ. Tall rows are spared their Gram matrix if the answer looks sparse."""
+    rows, (k, p) = problem.sample.rows, problem.shape
+    large = rows and k == 1 and p >= _MANY_COLUMNS and len(rows.y) * p**2 >= _MUCH_WORK
+    if large and rows and rows.on_host and not (problem.traced or _is_wide(problem) or is_sparse(rows.X)):
+        problem.reduce(by_columns=True)
+        sample = problem.sample
+        if _is_l1(regulariser) and (abs(sample.xty[0]) > lam * regulariser.l1 * sample.l1_weights).sum() < p / 2:
+            return _take(problem, _proximal_solver(problem, regulariser, method), "working set", method)
+    return _proximal(problem, regulariser, method)
+
+
+def for_training(problem: Problem, needs_rows: bool) -> Route:
+    """`needs_rows` for minibatches, and for a loss that no summary can stand for."""
+    rows, by_columns = problem.sample.rows, _has_no_gram(problem)
+    if needs_rows and (rows is None or is_sparse(rows.X)):
+        raise ValueError("loss and batch_size need the rows of a dense X, not a Summary or a sparse matrix")
+    return _take(problem, "optax", "rows" if needs_rows else "columns" if by_columns else "gram", "optax")
+
+
+def reduce_by_shorter_side(problem: Problem) -> None:
+    """For diagnostics, which solve nothing themselves."""
+    problem.reduce(by_columns=_is_wide(problem))
+
+
+def _proximal(problem: Problem, regulariser: Regulariser, method: str) -> Route:
+    (k, p), is_l1 = problem.shape, _is_l1(regulariser)
+    operand: Operand
+    if not _has_no_gram(problem):
+        operand = "gram by target groups" if k >= _MANY_TARGETS and p <= _NARROW and not problem.traced else "gram"
+    elif p <= _FEW_COLUMNS:
+        operand = "gram of columns"
+    else:
+        operand = "working set" if is_l1 and not problem.traced else "columns"
+    return _take(problem, _proximal_solver(problem, regulariser, method), operand, method if is_l1 else "fista")
+
+
+def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) -> Solver:
+    if method == "cd" and not _is_l1(regulariser):
+        raise ValueError(f'method="cd" is for the L1 norm alone: use "auto" with {type(regulariser.penalty).__name__}')
+    if method == "fista" or not _is_l1(regulariser):
+        return "fista"
+    return "cd or fista" if method == "auto" and problem.traced else "cd"
+
+
+def _take(problem: Problem, solver: Solver, operand: Operand, method: str) -> Route:
+    has_gram = not _has_no_gram(problem) if operand == "rows" else operand in ("gram", "gram by target groups")
+    problem.reduce(by_columns=not has_gram)
+    route = Route(solver, operand, method, problem.traced)
+    _log.debug("%s", route)
+    return route
+
+
+def _is_l1(regulariser: Regulariser) -> bool:
+    return isinstance(regulariser, L1Regulariser)
+
+
+def _is_wide(problem: Problem) -> bool:
+    return (rows := problem.sample.rows) is not None and problem.shape[1] > len(rows.y)
+
+
+def _has_no_gram(problem: Problem) -> bool:
+    """Whether an iterative solver is better off without a p×p matrix."""
+    rows = problem.sample.rows
+    return _is_wide(problem) or (rows is not None and problem.shape[1] > MAX_SPARSE_SQUARE and is_sparse(rows.X))
+
+
+def _is_too_sparse_to_square(problem: Problem) -> bool:
+    """Whether X is sparse, and its square is too large, or only a dense SVD could solve it."""
+    if (rows := problem.sample.rows) is None or not is_sparse(rows.X):
+        return False
+    return min(rows.X.shape) > MAX_SPARSE_SQUARE or (_is_wide(problem) and problem.sample.may_have_free_columns)
