@@ -5,7 +5,7 @@ On minibatches pass `standardize=X.std(0)` of all the rows, or each batch is sca
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from jaxreg.checks.frames import as_matrix, as_numbers, as_targets
 from jaxreg.checks.labels import Names, column_names, in_column_order, is_sparse, require_aligned
 from jaxreg.checks.options import read_option, split_infinite
 from jaxreg.checks.weights import clear_masked_rows
-from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, namespace, select
+from jaxreg.core.arrays import Array, Matrix, Number, floating_type, in_jax, is_traced, namespace, select
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import sd_from
@@ -86,7 +86,7 @@ def read_loss(loss: Any) -> Loss:
         return SQUARED
     if not isinstance(loss, Loss) and (not callable(loss) or isinstance(loss, type)):
         raise ValueError(f"loss must be a function of (predictions, targets), such as optax.huber_loss, not {loss!r}")
-    if not isinstance(loss, Hashable):
+    if type(loss).__hash__ is None:
         raise ValueError(f"loss selects a compiled loop, so it must be hashable: freeze {type(loss).__name__}")
     return loss if isinstance(loss, Loss) else _Function(loss)
 
@@ -173,7 +173,8 @@ def elastic_net(
     require_aligned(X=X, y=y, sample_weight=sample_weight)
     names = getattr(params, "feature_names", None) or column_names(X)
     X, y, model = _read_model(params, X, y, names, fit_intercept)
-    (n, p), factor, included = X.shape, 1, None
+    (n, p), included = X.shape, None
+    factor: Number = 1
     weights = None if sample_weight is None else _read(sample_weight, "sample_weight", (n,), X)
     X, y, weights = clear_masked_rows(X, y, weights)
     if penalty_factor is not None:
@@ -195,11 +196,11 @@ def _mean(values: Array, weights: Array | None) -> Array:
     return values.mean(axis=0) if weights is None else weights @ values / weights.sum()
 
 
-def _column_sd(X: Array, weights: Array | None, centred: bool) -> Array:
+def _column_sd(X: Matrix, weights: Array | None, centred: bool) -> Array:
     """(p,) by the fits' own reduction, so that the two agree. Without an intercept it is the root mean square."""
-    moments = measure(
-        Rows(X.tocsr() if is_sparse(X) else X, namespace(X).zeros((X.shape[0], 1), X.dtype), weights), True
-    )
+    xp = namespace(X, weights)
+    rows = Rows(X.tocsr() if is_sparse(X) else xp.asarray(X), xp.asarray(np.zeros((X.shape[0], 1), X.dtype)), weights)
+    moments = measure(rows, diagonal=True)
     return sd_from((moments if centred else moments.uncentred()).x_variance)
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _LABELLED = 10  # matplotlib has ten colours
 _LABEL_LENGTH = 32
+__all__ = ["plot_cv", "plot_loss", "plot_path"]
+
 _GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 1}
 
 
@@ -28,8 +30,15 @@ def plot_path(
 ) -> Axes:
     """Each coefficient against λ, with the ten largest named.
 
-    `scale` (p,) takes the columns' standard deviations, to compare coefficients in different units.
-    `lam` marks one λ.
+    Args:
+        path: From `jaxreg.path`, for one target.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+        names: For the columns, in place of those that were fitted.
+        scale: (p,) the columns' sd, to compare coefficients in different units.
+        lam: A λ to mark.
+
+    Returns:
+        The axes.
     """
     from jaxreg.checks.labels import chosen, in_column_order
 
@@ -58,7 +67,15 @@ def plot_path(
 
 
 def plot_cv(cv: CrossValidation, ax: Axes | None = None) -> Axes:
-    """Held-out error against λ, with a band of one standard error and the two chosen values of λ."""
+    """Held-out error against λ, with a band of one standard error and the two chosen values of λ.
+
+    Args:
+        cv: From `jaxreg.cross_validate`, without `per_target`.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The axes.
+    """
     order = np.argsort(cv.lams)
     lams, mean, error = (np.asarray(values)[order] for values in (cv.lams, cv.mean_error, cv.std_error))
     if mean.ndim != 1:
@@ -85,9 +102,16 @@ def plot_loss(
     optimum: float | None = None,
     excess: bool = False,
 ) -> Axes:
-    """The objective against the step, for one result of `train` or several by name.
+    """The objective against the step.
 
-    `optimum` marks the least value of the objective. `excess` draws the height above it, on a log scale.
+    Args:
+        fits: One result of `train`, or several by name.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+        optimum: The least value of the objective, to mark.
+        excess: Whether to draw the height above `optimum`, on a log scale.
+
+    Returns:
+        The axes.
     """
     if excess and optimum is None:
         raise ValueError("excess=True needs the optimum")

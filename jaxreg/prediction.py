@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, floating_type, is_traced, namespace, stop_gradient
+from jaxreg.core.arrays import Array, absolute, floating_type, is_traced, namespace, stop_gradient
 from jaxreg.core.control import across_lanes
 from jaxreg.stored import stored
 
@@ -44,7 +44,7 @@ def exact_in_float32(point: Array) -> Array:
 def offset_of(X: Array) -> Array:
     """(p,) each column's least entry in size but for zeros. Taking it off loses nothing, whatever other rows hold."""
     xp = namespace(X)
-    least = xp.where(abs(X) > 0, abs(X), np.inf).min(axis=0)
+    least = xp.where(absolute(X) > 0, absolute(X), np.inf).min(axis=0)
     return xp.where(least < np.inf, xp.where((least == X).any(axis=0), least, -least), 0)
 
 
@@ -55,7 +55,7 @@ def predict(model: Any, X: Array) -> Array:
     centre, at_origin = _centre_of(model), model.intercept
     if centre is not None and not (xp is np and model.coef.dtype == np.float64):
         if xp is np or is_sparse(X):  # float64 can hold the exact intercept
-            origin = np.zeros(X.shape[1])
+            origin: Array = np.zeros(X.shape[1])
         elif isinstance(X, jax.Array):  # one origin for all the fits, so that X is not copied for each
             origin = _least_in_size(stop_gradient(centre.x).reshape(-1, X.shape[1]))
             origin = across_lanes(_least_in_size, origin, X)
@@ -86,7 +86,7 @@ def _about_centre(
 ) -> Array:
     x = stop_gradient(x).reshape(*x.shape[:-1], *(1,) * (coef.ndim - x.ndim), -1)
     plain = (coef * x).sum(-1) + intercept
-    agrees = abs(prediction - plain) <= 8 * eps * (abs(coef * x).sum(-1) + abs(intercept))
+    agrees = absolute(prediction - plain) <= 8 * eps * (absolute(coef * x).sum(-1) + absolute(intercept))
     at_origin = namespace(agrees).where(agrees, prediction, plain)
     if not is_source:  # the caller may have changed the parameters, so the derivative must be theirs
         at_origin = stop_gradient(at_origin) + (plain - stop_gradient(plain))

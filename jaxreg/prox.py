@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxreg.core.arrays import Array, Number
@@ -25,7 +26,7 @@ class ProximalState(NamedTuple):
 
     solution: Any
     inner: Any
-    count: Array
+    count: Array  # type: ignore[assignment]  # optax's name, though a tuple has a method of it
 
 
 def proximal(
@@ -96,7 +97,7 @@ def regularisers_like(params: Any, l1: Any, penalty: Penalty | None) -> Any:
         return read_regulariser(penalty, jnp.broadcast_to(jnp.asarray(weight, dtype), jnp.shape(x)), 0, False, dtype)
 
     if jax.tree.structure(l1) != jax.tree.structure(params):  # type: ignore[operator]
-        l1 = Params(l1, 0.0) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
+        l1 = Params(l1, np.zeros(())) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
     if isinstance(params, Params):
         return Params(*map(for_leaf, params, l1, (penalty, None)))  # type: ignore[arg-type]
     return jax.tree.map(lambda x, weight: for_leaf(x, weight, penalty), params, l1)

@@ -193,8 +193,8 @@ def score(model: _Solution, predictor: Callable[[Array], Array], X: Any, y: Any,
     predicted = predictor(X).reshape(*leading, n, -1)
     xp = namespace(y, predicted, weights)
     dtype = xp.result_type(predicted, y if in_jax(y) else 0.0)
-    arrays = y.reshape(n, -1), predicted, weights
-    return _r_squared(*(each if each is None else xp.asarray(each, dtype) for each in arrays))
+    weights = None if weights is None else xp.asarray(weights, dtype)
+    return _r_squared(xp.asarray(y.reshape(n, -1), dtype), xp.asarray(predicted, dtype), weights)
 
 
 @fused

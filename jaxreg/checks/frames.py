@@ -17,7 +17,7 @@ from jaxreg.checks.labels import (
     target_names,
     wrapped,
 )
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Matrix
 
 
 def as_numbers(value: Any, name: str) -> Array:
@@ -100,7 +100,7 @@ def _picked(table: Any, positions: list[int] | None, name: str) -> Any:
     return table if positions is None else as_frame(table, name)[:, positions]
 
 
-def require_finite(array: Array, name: str, names: Names = None) -> None:
+def require_finite(array: Matrix, name: str, names: Names = None) -> None:
     """Raise an error that names the first NaN or infinity of a concrete (n,) or (n, p) array."""
     if is_sparse(array):
         entries = array.tocoo()

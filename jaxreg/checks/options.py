@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.frames import as_numbers
-from jaxreg.core.arrays import Array, is_traced
+from jaxreg.core.arrays import Array, Flag, is_traced
 
 
-def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most: float = np.inf) -> tuple[Array, Array]:
+def read_option(value: Any, name: str, shape: tuple[int, ...], dtype: Any, most: float = np.inf) -> tuple[Array, Flag]:
     """A finite option in [0, most], and whether it is one. A concrete value that is not raises."""
     if value is None:
         raise ValueError(f"{name} is required, and cannot be None")
@@ -45,7 +45,7 @@ def _in_range(array: Array, most: float) -> Array:
 
 
 @jax.jit
-def _zero_if_unusable(array: Array, most: float) -> tuple[Array, Array]:
+def _zero_if_unusable(array: Array, most: float) -> tuple[Array, Flag]:
     """A negative penalty would keep a solver running."""
     usable = _in_range(array, most)
     return array * usable, usable.all()

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_numbers, require_finite
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, stop_gradient
+from jaxreg.core.arrays import Array, Matrix, absolute, floating_type, in_jax, is_traced, stop_gradient
 from jaxreg.core.control import across_lanes
 
 _BLOCK_ELEMENTS = 2**15
@@ -32,7 +32,7 @@ def read_weights(weights: Any, n: int) -> tuple[Array, Array]:
     return weights, usable
 
 
-def clear_masked_rows(X: Array, y: Array, weights: Array | None) -> tuple[Array, Array, Array | None]:
+def clear_masked_rows(X: Matrix, y: Array, weights: Array | None) -> tuple[Matrix, Array, Array | None]:
     """Put zeros in the rows of weight 0 that would turn a weighted sum to NaN.
 
     Ordinary rows stay, since the derivative in a weight of 0 depends on them. Under a `vmap` over the weights
@@ -44,7 +44,7 @@ def clear_masked_rows(X: Array, y: Array, weights: Array | None) -> tuple[Array,
     return X, *_cleared(y, weights)
 
 
-def _cleared(array: Array, weights: Array) -> tuple[Array, Array]:
+def _cleared(array: Matrix, weights: Array) -> tuple[Array, Array]:
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array, weights
     if in_jax(array):
@@ -63,7 +63,7 @@ def _cleared(array: Array, weights: Array) -> tuple[Array, Array]:
     return array, _without(wild, weights) if traced else weights
 
 
-def unusable_rows(array: Array, candidates: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
+def unusable_rows(array: Matrix, candidates: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
     """(n,) which of the candidate rows of a concrete array hold NaN, or a number that `dtype` cannot square."""
     wild, limit = np.zeros(array.shape[0], bool), np.float64(_largest_to_square(dtype))
     if not len(candidates):
@@ -85,7 +85,9 @@ def unusable_rows(array: Array, candidates: np.ndarray, dtype: Any = np.float32)
 def _cleared_on_device(array: Array, weights: Array) -> tuple[Array, Array]:
     dtype, by_row = floating_type(array), (-1,) + (1,) * (array.ndim - 1)
     # XLA's maximum need not pass NaN on.
-    size = jnp.nan_to_num(abs(stop_gradient(array)).astype(dtype), nan=np.inf).max(axis=tuple(range(1, array.ndim)))
+    size = jnp.nan_to_num(absolute(stop_gradient(array)).astype(dtype), nan=np.inf).max(
+        axis=tuple(range(1, array.ndim))
+    )
     masked, squares = stop_gradient(weights) == 0, size < _largest_to_square(dtype)
     outlying = size > _OUTLYING * jnp.where(squares & ~masked, size, 0).max(initial=1)
     wild = across_lanes(jnp.any, masked & ~squares, array) | across_lanes(jnp.all, masked & outlying, array)

@@ -29,7 +29,7 @@ class Suboptimality:
             self.y, self.rss = (rows.y - sample.moments.y_mean) * self.root, 0.0
         else:
             self.r, self.y, rss = sample.factor()
-            self.rss = rss.sum()
+            self.rss = float(rss.sum())
 
     def image(self, z: Array) -> Array:
         """The centred predictions, in coordinates whose squares add up to the weighted mean square."""

@@ -3,20 +3,26 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-Array = Any
-Number = Any
+Array: TypeAlias = np.ndarray | jax.Array
+Number: TypeAlias = Array | float  # a plain number may stand for an array
+Flag: TypeAlias = Array | bool | np.bool_
+Count: TypeAlias = Array | int | np.integer
+Matrix: TypeAlias = Any  # an `Array`, or a SciPy sparse matrix, for which there are no types
 T = TypeVar("T")
 
 # A small fit asks about its arrays hundreds of times, and `isinstance` with JAX's classes is slow.
 _PLAIN = frozenset({np.ndarray, np.float64, np.float32, np.int32, np.int64, np.bool_, float, int, bool, type(None)})
 _all_plain = _PLAIN.issuperset
+
+
+absolute = cast(Callable[[Array], Array], abs)  # mypy cannot follow `abs` through a union
 
 
 def is_traced(*trees: Any) -> bool:
@@ -47,7 +53,7 @@ def is_known_zero(value: Number) -> bool:
     return not in_jax(value) and bool(value == 0)
 
 
-def floating_type(X: jax.Array, y: Any = None) -> np.dtype:
+def floating_type(X: Array, y: Any = None) -> np.dtype:
     """The type of the arithmetic and the results for a JAX array: at least float32, and no narrower than a JAX y."""
     dtype = jnp.promote_types(jnp.result_type(X, 0.0), np.float32)
     return jnp.promote_types(dtype, y.dtype) if isinstance(y, jax.Array) else dtype
@@ -60,7 +66,7 @@ def stop_gradient(tree: T) -> T:
     return jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree)
 
 
-def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+def select(condition: Flag, if_true: Any, if_false: Any) -> Any:
     """`where`, for a single condition."""
     if namespace(condition, if_true, if_false) is jnp:
         return jnp.where(condition, if_true, if_false)

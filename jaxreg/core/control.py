@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg.core.arrays import Array, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
+from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, T]], carry: Any, inputs: Any) -> 
     return stack(outputs)
 
 
-def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -> T:
+def fall_back(needed: Flag, careful: Callable[[], T], quick: Callable[[], T]) -> T:
     """`careful()` if `needed`, else `quick()`.
 
     Under `vmap` the whole batch takes one branch. A `cond` for each lane would run both, and
@@ -54,13 +54,13 @@ def fall_back(needed: Array, careful: Callable[[], T], quick: Callable[[], T]) -
     return careful() if needed else quick()
 
 
-def across_lanes(reduce: Callable[..., Array], value: Array, data: Array = None) -> Array:
+def across_lanes(reduce: Callable[..., Array], value: Any, data: Array | None = None) -> Array:
     """One value for all the lanes of each `vmap` that does not map `data`: `reduce(values, axis=0)`."""
     return _lane_reducer(reduce)(value, stop_gradient(data)) if is_traced(value) else value
 
 
 @functools.cache
-def _lane_reducer(reduce: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+def _lane_reducer(reduce: Callable[..., Array]) -> Callable[[Array, Array | None], Array]:
     @jax.custom_batching.custom_vmap
     def reducer(value: Array, data: Array) -> Array:
         return value

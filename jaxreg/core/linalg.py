@@ -23,7 +23,7 @@ _TINY, _LEAF = 16, 48
 def cholesky(matrix: Array) -> Array:
     """Upper triangular T with TᵀT = matrix; NaN if it is not positive definite."""
     if namespace(matrix) is jnp:
-        return lax.linalg.cholesky(matrix, symmetrize_input=False).T
+        return lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False).T
     try:
         return np.linalg.cholesky(matrix.T, upper=True)
     except np.linalg.LinAlgError:
@@ -83,7 +83,7 @@ def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Arra
     """
     shift = support * (8 * jnp.finfo(rhs.dtype).eps * len(rhs) ** 0.5)
     triangle = cholesky(gram * (support & support[:, None]) + jnp.diag(jnp.where(support, l2 + shift, 1)))
-    solution = jnp.zeros_like(rhs)
+    solution: Array = jnp.zeros_like(rhs)
     for _ in range(3):
         solution = solve_factored(triangle, (rhs + shift * solution)[:, None])[:, 0]
     return solution
@@ -99,7 +99,7 @@ def sd_from(variance: Array) -> Array:
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
     if namespace(matrix, diagonal) is jnp:
         return matrix + jnp.diag(diagonal)
-    matrix = matrix.copy()
+    matrix = np.array(matrix, order="C")
     matrix.flat[:: len(matrix) + 1] += diagonal
     return matrix
 

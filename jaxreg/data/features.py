@@ -41,7 +41,17 @@ def monomials(p: int, degree: int) -> list[tuple[int, ...]]:
 
 
 def polynomial_features(X: Any, degree: int = 2) -> Array:
-    """Every monomial of X (n, p) from degree 1 to `degree`, in scikit-learn's order: (n, C(p + degree, p) − 1).
+    """Every monomial of the columns but the constant, in scikit-learn's order.
+
+    Args:
+        X: (n, p) dense columns, or (n,) for one.
+        degree: The highest total power.
+
+    Returns:
+        (n, C(p + degree, p) − 1), in the array library of X.
+
+    Raises:
+        ValueError: If X is sparse or empty, or the result would be absurdly large.
 
     >>> polynomial_features([[2, 3]]).tolist()
     [[2.0, 3.0, 4.0, 6.0, 9.0]]

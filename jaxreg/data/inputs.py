@@ -18,7 +18,7 @@ from jaxreg.checks.labels import (
     wrapped,
 )
 from jaxreg.checks.weights import clear_masked_rows, read_weights
-from jaxreg.core.arrays import Array, floating_type, in_jax, is_traced, stop_gradient
+from jaxreg.core.arrays import Array, Flag, floating_type, in_jax, is_traced, stop_gradient
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.rows import Rows
 from jaxreg.prediction import offset_of
@@ -36,11 +36,11 @@ class Table:
     target_names: Names
     single_target: bool  # y was (n,)
     resolution: float  # eps of the dtype that X was rounded to
-    like: Array | None  # X, if it was a JAX array: results take its device
+    like: jax.Array | None  # X, if it was a JAX array: results take its device
     floating: Any  # the dtype of the results, if X was a JAX array
     shift: Array | None  # (p,) taken from X before it was rounded to float32
     y_shift: Array | None  # (k,) likewise from y
-    valid: Array  # False if traced weights are unusable
+    valid: Flag  # False if traced weights are unusable
 
 
 def read_table(
@@ -122,7 +122,7 @@ def _as_csr(X: Any) -> Any:
     return csr_array(X, dtype=np.float64)
 
 
-def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Array:
+def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Flag:
     """Whether the data was usable. If it is concrete and was not, raise an error that names the cause.
 
     In a training loop a saturated unit is too small to square. That is no error: it counts as a constant.

@@ -98,7 +98,7 @@ def measure(rows: Rows, diagonal: bool = False) -> Moments:
         lambda: _measure_about(rows, zero.at[: len(x_origin)].set(x_origin), diagonal),
         lambda: _measure_about(rows, None, diagonal),
     )
-    return replace(moments, origin=moments.origin.at[len(x_origin) :].set(y_origin))
+    return replace(moments, origin=jnp.asarray(moments.origin).at[len(x_origin) :].set(y_origin))
 
 
 def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, namespace
+from jaxreg.core.arrays import Array, Flag, Matrix, Number, namespace
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64
@@ -24,7 +24,7 @@ class Rows:
     Otherwise X is a JAX array, and all three have its dtype.
     """
 
-    X: Array
+    X: Matrix
     y: Array
     weights: Array | None
 
@@ -70,7 +70,7 @@ class Rows:
 
         The intercept is that about the origin, as `Moments.intercept` gives it, so no large mean has to cancel.
         """
-        columns = coef.reshape(-1, coef.shape[-1]).T
+        columns: Array = coef.reshape(-1, coef.shape[-1]).T
         columns = np.ascontiguousarray(columns) if is_sparse(self.X) else columns  # or SciPy copies it for each block
         for block in self.blocks(origin, dense=dense):
             predictions = (block.X @ columns).reshape(-1, *intercept.shape)
@@ -118,7 +118,7 @@ def mean_of(matrix: Array, weights: Array | None) -> Array:
     return anchor + column_sums(matrix - anchor, weights) / _total(matrix, weights)
 
 
-def is_off_centre(matrix: Array, weights: Array | None, mean: Array) -> Array:
+def is_off_centre(matrix: Array, weights: Array | None, mean: Array) -> Flag:
     """Whether any column's mean is more than two sd from zero."""
     return (5 * mean**2 > 4 * column_sums(matrix * matrix, weights) / _total(matrix, weights)).any()
 
@@ -127,7 +127,7 @@ def _ones(count: int) -> np.ndarray:
     return _ONES[:count] if count <= len(_ONES) else np.ones(count)
 
 
-def _total(matrix: Array, weights: Array | None) -> Array:
+def _total(matrix: Array, weights: Array | None) -> Number:
     return len(matrix) if weights is None else namespace(weights).maximum(weights.sum(), np.finfo(matrix.dtype).tiny)
 
 
@@ -140,7 +140,7 @@ def _take_rows(array: Array, index: Any) -> Array:
     return array[index]
 
 
-def _subtract(X: Array, origin: np.ndarray) -> Array:
+def _subtract(X: Matrix, origin: Array) -> Array:
     if not is_sparse(X):
         return np.subtract(X, origin, dtype=np.float64)
     return X - type(X)(np.ones((X.shape[0], 1))) @ type(X)(origin[None])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.checks.labels import Names
-from jaxreg.core.arrays import Array, aligned_zeros, in_jax, is_traced, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Flag, Number, absolute, aligned_zeros, in_jax, is_traced, namespace, stop_gradient
 from jaxreg.core.execution import fused
 from jaxreg.core.linalg import sd_from
 from jaxreg.core.rank import arithmetic_noise
@@ -57,7 +57,7 @@ class Sample:
         return cls(settings, measure, lambda moments, qr: factor_of(rows, moments, qr), rows, by_columns)
 
     @cached_property
-    def _checked(self) -> tuple[Moments, Array]:
+    def _checked(self) -> tuple[Moments, Flag]:
         moments = self.measure()
         valid = check_moments(moments, self.rows, self.settings.names) & (moments.weight > 0)
         if not is_traced(valid) and not valid:
@@ -70,7 +70,7 @@ class Sample:
         return self._checked[0]
 
     @property
-    def valid(self) -> Array:
+    def valid(self) -> Flag:
         """False if traced data is unusable; concrete data raises instead."""
         return self._checked[1]
 
@@ -80,7 +80,7 @@ class Sample:
         return self.centred if self.settings.fit_intercept else self.centred.uncentred()
 
     @cached_property
-    def weight_of_others(self) -> Array:
+    def weight_of_others(self) -> Number:
         """1, or if one row has most of the weight, the fraction that it leaves: summed, so that it keeps its digits."""
         if self.rows is None or (weights := stop_gradient(self.rows.weights)) is None:
             return 1.0
@@ -89,7 +89,7 @@ class Sample:
 
     @cached_property
     def _columns(self) -> tuple[Array, Array, Array]:
-        variance, size = stop_gradient((self.moments.x_variance, abs(self.moments.x_mean)))
+        variance, size = stop_gradient((self.moments.x_variance, absolute(self.moments.x_mean)))
         xp = namespace(variance)
         sd, rounding = xp.sqrt(variance), 2 * self.settings.resolution * size
         if self.rows is not None and self.rows.weights is not None:  # the mean takes up the rounding of a dominant row
@@ -191,6 +191,6 @@ class Sample:
 
 @fused
 def _still_differ(constant: Array, moments: Moments, units: Array | None, eps: float) -> Array:
-    sd = abs(moments.x_variance) ** 0.5
-    differs = (sd > 1e-5 * eps * abs(moments.x_mean)) | moments.too_small()[: len(sd)]
+    sd = absolute(moments.x_variance) ** 0.5
+    differs = (sd > 1e-5 * eps * absolute(moments.x_mean)) | moments.too_small()[: len(sd)]
     return constant & differs & (True if units is None else sd >= eps**0.75 * units)

@@ -39,7 +39,7 @@ class Summary:
     widened: bool = field(default=False, metadata={"static": True})
 
     @property
-    def n_rows(self) -> Array:
+    def n_rows(self) -> Array | int:
         """The number of rows of positive weight."""
         return self.moments.count if is_traced(self.moments.count) else int(self.moments.count)
 
@@ -74,12 +74,12 @@ class Summary:
         everything = [self, *others]
         moments, factors = stack_summaries(everything)
         names, targets = ([getattr(each, kind) for each in everything] for kind in ("feature_names", "target_names"))
-        logs: list[Array] = [each.log_weights for each in everything]
+        logs: Any = [each.log_weights for each in everything]
         return replace(
             self,
             moments=pool(moments),
             factor=pool_factors(*stop_gradient((moments, factors))),
-            log_weights=None if any(each is None for each in logs) else sum(logs),
+            log_weights=None if any(each is None for each in logs) else sum(logs[1:], logs[0]),
             feature_names=_best_names(names),
             target_names=_best_names(targets),
             widened=any(

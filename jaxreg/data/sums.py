@@ -60,11 +60,11 @@ def _sums_in_threads(rows: Rows, origin: Array | None) -> Sums:
 
     most = max(2, rows.X.size // _NUMBERS_PER_THREAD)
     x, y, xx, xy, yy = _add_up(tiles.in_threads(of_span, range(0, n, length), most))
-    return x, y, tiles.mirrored(xx), xy, yy
+    return x, y, tiles.mirrored(np.asarray(xx)), xy, yy
 
 
 def _sums_by_tiles(block: Rows) -> Sums:
-    X, y, weights = block.X, block.y, block.weights
+    X, y, weights = block.X, np.asarray(block.y), block.weights
     sides = np.concatenate([np.ones((1, len(y))), y.T])
     if weights is not None:
         sides *= weights

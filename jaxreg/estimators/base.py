@@ -36,7 +36,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self._predict(as_matrix(self._read_like_fitted(X), self._names))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions for X against y, by `sample_weight`, averaged over the targets. Frames match by name."""
+        """R² for X and y, with `sample_weight`, averaged over the targets. Data frames are matched by name."""
         check_is_fitted(self)
         if (X := self._read_like_fitted(X)).shape[0] < 2:
             return super().score(X, y, sample_weight)  # NaN, with scikit-learn's warning

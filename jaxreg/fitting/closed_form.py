@@ -95,7 +95,7 @@ def closed_form(problem: Problem, lam: Array, route: Route) -> Fit:
     deficient = dependent.any() | ((lam == 0) & sample.constant.any())
     status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
     if route.method in ("qr", "normal"):
-        status = select(dependent.any() | ~(error < np.inf), int(Status.SINGULAR), status)
+        status = select(dependent.any() | ~namespace(error).isfinite(error), int(Status.SINGULAR), status)
     if not route.traced and status:
         _report(sample, Status(int(status)), route.method, solution, unpenalised)
     return problem.result(params, status, 0, error, rank=rank if unpenalised else None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, namespace, select, stop_gradient
+from jaxreg.core.arrays import Array, Count, namespace, select, stop_gradient
 from jaxreg.core.control import each
 from jaxreg.core.linalg import MAX_ERROR, sd_from
 from jaxreg.fitting import grid
@@ -78,7 +78,7 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
     return measure
 
 
-def _std_error(variance: Array, count: Array) -> Array:
+def _std_error(variance: Array, count: Count) -> Array:
     return sd_from(variance / namespace(count).maximum(count - 1, 1).astype(variance.dtype))
 
 

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.splits import Splits
-from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stack, stop_gradient, take
+from jaxreg.core.arrays import Array, Number, in_jax, is_traced, namespace, stack, stop_gradient, take
 from jaxreg.core.control import fall_back
 from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.moments import Moments, pool
@@ -139,7 +139,7 @@ def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
     assert test.weights is not None
     total = namespace(test.weights).maximum(test.weights.sum(), np.finfo(z.dtype).tiny)
 
-    def summed_score(rows: Rows, coef: Array, intercept: Array) -> Array:
+    def summed_score(rows: Rows, coef: Array, intercept: Array) -> Number:
         """For `coef` (L, k, p)."""
         return sum(
             column_sums(SQUARED.score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)

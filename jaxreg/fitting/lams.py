@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.options import require_count
-from jaxreg.core.arrays import Array, in_jax, is_known_zero, namespace
+from jaxreg.core.arrays import Array, absolute, in_jax, is_known_zero, namespace
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid
 from jaxreg.fitting.problem import Problem
@@ -71,7 +71,7 @@ def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Arra
     in_units = regulariser.scaled(units := sample.penalty_units * sample.varies, units**2)
     xp, factor = namespace(correlations, sample.l1_weights, l1 := in_units.l1_bound()), sample.settings.penalty_factor
     typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
-    strongest = abs(correlations).max(axis=1)
+    strongest = absolute(correlations).max(axis=1)
     correlation = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
     return typical * xp.maximum(l1.max() / correlation, in_units.l2.max())
 

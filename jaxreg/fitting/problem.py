@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.labels import Names, describe_columns, in_column_order, require_same_order
 from jaxreg.checks.options import read_option, require_count, require_flag, split_infinite
-from jaxreg.core.arrays import Array, is_traced, namespace
+from jaxreg.core.arrays import Array, Count, Flag, absolute, is_traced, namespace
 from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
@@ -33,9 +33,9 @@ class Problem:
     single_target: bool
     dtype: Any  # of the arithmetic on concrete arrays; tracers get the nearest that JAX allows
     traced: bool  # whether any argument read so far is a tracer
-    valid: Array = True  # False if a traced argument is unusable
+    valid: Flag = True  # False if a traced argument is unusable
     target_names: Names = None
-    like: Array | None = None  # X, if it was a JAX array
+    like: jax.Array | None = None  # X, if it was a JAX array
     floating: Any = None  # the dtype of the results, if X was a JAX array
     shift: Array | None = None  # (p,) already taken from the columns
     y_shift: Array | None = None  # (k,) already taken from y
@@ -83,8 +83,8 @@ class Problem:
         self,
         params: tuple[Array, Array],
         status: Array,
-        n_iter: Array,
-        optimality: Array,
+        n_iter: Count,
+        optimality: Any,
         bias: Array | None = None,
         **rest: Any,
     ) -> Fit:
@@ -104,7 +104,10 @@ class Problem:
             status, coef, intercept, optimality = _poisoned(valid, lost, status, coef, intercept, optimality)
         else:
             status = np.maximum(status, Status.RANK_DEFICIENT.value) if np.count_nonzero(lost) else status
-            if self.floating is not None and max(abs(coef).max(), abs(intercept).max()) > np.finfo(self.floating).max:
+            if (
+                self.floating is not None
+                and max(absolute(coef).max(), absolute(intercept).max()) > np.finfo(self.floating).max
+            ):
                 raise ValueError(f"the coefficients are too large for {self.floating}: rescale X or y")
         if coef.ndim > 2:  # every array of a path has its leading axis
             x = namespace(x).broadcast_to(x, (*coef.shape[:-2], len(x)))
@@ -169,7 +172,7 @@ def _as_numpy(leaf: Array) -> Array:
 
 @jax.jit
 def _poisoned(
-    valid: tuple[Array, Array], lost: Array, status: Array, coef: Array, intercept: Array, optimality: Array
+    valid: tuple[Flag, Flag], lost: Array, status: Array, coef: Array, intercept: Array, optimality: Array
 ) -> Any:
     overflows = (status <= Status.RANK_DEFICIENT.value) & ~jnp.isfinite(coef + intercept[..., None]).all((-2, -1))
     status = jnp.where(valid[0] & valid[1] & ~overflows, status, Status.INVALID_INPUT.value)

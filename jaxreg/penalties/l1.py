@@ -23,7 +23,7 @@ def soft_threshold(x: ArrayLike, threshold: ArrayLike, *, positive: ArrayLike = 
     >>> soft_threshold(jnp.array([-3.0, 0.5, 2.0]), 1.0).tolist()
     [-2.0, 0.0, 1.0]
     """
-    return x - jnp.clip(x, jnp.where(positive, -jnp.inf, jnp.negative(threshold)), threshold)
+    return jnp.subtract(x, jnp.clip(x, jnp.where(positive, -jnp.inf, jnp.negative(threshold)), threshold))
 
 
 @jax.tree_util.register_dataclass

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, Number, is_traced, namespace
+from jaxreg.core.arrays import Array, Number, absolute, is_traced, namespace
 from jaxreg.core.execution import compiled
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.l1 import L1, soft_threshold
+
+_L1 = L1()
 
 
 @jax.tree_util.register_dataclass
@@ -23,14 +25,14 @@ class Regulariser:
     """
 
     penalty: Penalty
-    l1: Number
-    l2: Number
+    l1: Array
+    l2: Array
     positive: bool = field(metadata={"static": True})
 
     def scaled(self, l1: Number, l2: Number) -> Self:
         return type(self)(self.penalty, self.l1 * l1, self.l2 * l2, self.positive)
 
-    def with_weights(self, l1: Number, l2: Number) -> Self:
+    def with_weights(self, l1: Any, l2: Any) -> Self:
         return type(self)(self.penalty, l1, l2, self.positive)
 
     def value(self, z: Array) -> Array:
@@ -48,7 +50,7 @@ class Regulariser:
 
     def admissible(self, correlation: Array) -> Array:
         """The part of a correlation that could move a coefficient from zero."""
-        return correlation if self.positive else abs(correlation)
+        return correlation if self.positive else absolute(correlation)
 
     def dual_terms(self, correlation: Array, rounding: Number = 0) -> Array:
         """(…, p) whose largest is the dual norm of P(l1·z), once `rounding` is taken off each correlation.
@@ -87,7 +89,7 @@ class Regulariser:
 
     def violation(self, z: Array, correlation: Array) -> Array:
         """(…, p) how far each column is from its optimality condition."""
-        return abs(self.gradient_mapping(z, -correlation, 1))
+        return absolute(self.gradient_mapping(z, -correlation, 1))
 
     def _per_weight(self, correlation: Array, rounding: Number) -> Array:
         xp, penalised = namespace(correlation, self.l1), self.l1 > 0
@@ -127,13 +129,10 @@ class L1Regulariser(Regulariser):
         return abs(jnp.where(z == 0, self.prox(correlation, 1), correlation - self.l1 * jnp.sign(z)))
 
 
-RIDGE = L1Regulariser(L1(), 0, 1, False)
-
-
-def read_regulariser(penalty: Any, l1: Number, l2: Number, positive: bool, dtype: Any) -> Regulariser:
+def read_regulariser(penalty: Any, l1: Any, l2: Any, positive: bool, dtype: Any) -> Regulariser:
     """From a caller's `penalty`, whose floating arrays are given the `dtype` of the problem."""
     if penalty is None or type(penalty) is L1:  # a subclass may have changed the norm
-        return L1Regulariser(RIDGE.penalty, l1, l2, positive)
+        return L1Regulariser(_L1, l1, l2, positive)
     if not isinstance(penalty, Penalty):
         raise ValueError(f"penalty must be an instance of jaxreg.penalties.Penalty, not {penalty!r}")
     if jax.tree_util.all_leaves([penalty]):
@@ -148,6 +147,9 @@ def read_regulariser(penalty: Any, l1: Number, l2: Number, positive: bool, dtype
         return leaf.astype(jax.dtypes.canonicalize_dtype(dtype) if is_traced(leaf) else dtype)
 
     return Regulariser(jax.tree.map(cast, penalty), l1, l2, positive)
+
+
+RIDGE = read_regulariser(None, 0, 1, False, float)
 
 
 @compiled("method")

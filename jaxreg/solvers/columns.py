@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Matrix, absolute, in_jax, namespace, stop_gradient
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
@@ -26,7 +27,7 @@ def positions(chosen: Array, capacity: int) -> tuple[Array, Array]:
     On the host they are just those, or one other if there are none. In JAX there are always `capacity` of them.
     """
     if not in_jax(chosen):
-        index: Array = np.flatnonzero(chosen)[:capacity] if chosen.any() else np.zeros(1, int)
+        index: Any = np.flatnonzero(chosen)[:capacity] if chosen.any() else np.zeros(1, int)
     else:
         index = slice(None) if capacity == len(chosen) else (~chosen).argsort(stable=True)[:capacity]
     return index, chosen[index]
@@ -58,7 +59,7 @@ class Columns:
         self.y = rows.y - moments.origin[p:] - moments.offset[p:]
         # Centring by the rank-one term alone is free, but loses as many digits as mean/sd has.
         origin = moments.origin
-        if rows.on_host and not self.sparse and (abs(moments.x_mean) <= 64 * self.scale).all():
+        if rows.on_host and not self.sparse and (absolute(moments.x_mean) <= 64 * self.scale).all():
             origin = np.concatenate([origin[:p] * (moments.x_variance < 1e-4 * moments.x_mean**2), 0 * origin[p:]])
         self._mean = (moments.origin - origin + moments.offset)[:p]
         if p > n or self.sparse or not rows.on_host:
@@ -67,7 +68,7 @@ class Columns:
 
     def take(self, columns: Array | slice = slice(None)) -> Array:
         """(n, m): these columns of Z."""
-        X: Array = self._rows.X
+        X = self._rows.X
         gathers = self._rows.on_host and not self.sparse and X.flags.c_contiguous and not isinstance(columns, slice)
         X = X.take(columns, axis=1) if gathers else X[:, columns]
         X = X.toarray() if self.sparse else X
@@ -119,7 +120,7 @@ class Columns:
         """(n, n): Z·diag(weights)·Zᵀ."""
         require_square_fits(len(self.row_weights))
         if not self.sparse:
-            kernel = 0
+            kernel: Any = 0
             for part in self._column_blocks():
                 block = self.take(part)
                 block *= weights[part] ** 0.5
@@ -153,5 +154,5 @@ class Columns:
         return SparseColumns(values, rows, owners, np.pad(X.indptr, spare, "edge"), mean, self.row_weights)
 
     @cached_property
-    def _by_columns(self) -> Array:
+    def _by_columns(self) -> Matrix:
         return self._rows.X.tocsc()

@@ -1,6 +1,7 @@
 """Krylov solvers, for a matrix that is never built."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def ridge_by_gradients(sample: Sample, lams: Array) -> tuple[Array, Array, Array
 def _ridge_grid(operator: DenseColumns | SparseColumns, xty: Array, l2: Array, lams: Array) -> tuple[Array, Array]:
     """z (L, k, p) for targets (k, p), each λ starting from the one before, and the worst residual at each λ."""
 
-    def at_one_lam(start: Array, lam: Array) -> tuple[Array, tuple[Array, Array]]:
+    def at_one_lam(start: Any, lam: Array) -> tuple[Any, tuple[Array, Array]]:
         def solve(rhs: Array, start: Array) -> tuple[Array, Array]:
             def hessian(z: Array) -> Array:
                 return operator.times(z) + lam * l2 * z

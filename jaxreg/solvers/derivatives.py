@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, jvp_of_moving, stop_gradient
+from jaxreg.core.arrays import Array, Flag, is_known_zero, is_traced, jvp_of_moving, stop_gradient
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR, solve_factored, solve_on_support
 from jaxreg.data.sample import Sample
@@ -24,6 +24,8 @@ from jaxreg.solvers.operators import DenseColumns, Gram, Operator
 
 T = TypeVar("T")
 Linear = Callable[[Array], Array]
+
+_MOST_DENSE = 1024  # unknowns up to which a Jacobian is formed
 
 
 class _Conditions(NamedTuple):
@@ -47,7 +49,7 @@ def attach(
     regulariser: Regulariser,
     z: Array,
     lams: Array,
-    unique: Number = True,
+    unique: Flag = True,
     triangle: Array | None = None,
 ) -> Array:
     """The solutions z (L, k, p) of squared loss at `lams` (L,), unchanged, with derivatives: NaN where not `unique`.
@@ -70,7 +72,7 @@ def undefined_at_zero_weights(solution: T, sample: Sample, regulariser: Regulari
     """A norm that couples columns has no derivative in a weight of 0, so that derivative is made NaN."""
     if isinstance(regulariser, L1Regulariser):
         return solution
-    weights = lams, regulariser.l1, sample.settings.penalty_factor, sample.settings.scales
+    weights: tuple[Any, ...] = lams, regulariser.l1, sample.settings.penalty_factor, sample.settings.scales
     return without_derivative(solution, [jnp.where(each == 0, each, 0) for each in weights if is_traced(each)])
 
 
@@ -82,20 +84,35 @@ def at_fixed_point(step: Callable[[T], T], point: T, unique: Array) -> T:
     """
     flat, unravel = ravel_pytree(point)
 
-    def residual(flat: Array) -> Array:
+    def residual(flat: jax.Array) -> Array:
         return flat - ravel_pytree(step(unravel(flat)))[0]
 
-    def invert(jacobian: Linear, rhs: Array) -> Array:
-        return _or_nan(unique, rhs, solve_general_or_nan(jacobian, rhs))
-
+    solve, solve_transposed = (functools.partial(_solve_if, unique, each) for each in _jacobian_solvers(residual, flat))
     # The equation is not linear: one step has the first derivative, and a second has the next two.
     for _ in range(2):
         value, jacobian = jax.linearize(residual, flat)
-        flat = flat - lax.custom_linear_solve(jacobian, value - lax.stop_gradient(value), invert, invert)
+        flat = flat - lax.custom_linear_solve(jacobian, value - lax.stop_gradient(value), solve, solve_transposed)
     return unravel(flat)
 
 
-def without_derivative(values: T, inputs: Any, unless: Number = False) -> T:
+def _jacobian_solvers(
+    function: Callable[[jax.Array], Array], at: Array
+) -> tuple[Callable[[Linear, Array], Array], ...]:
+    """Solves with the Jacobian and with its transpose. One LU compiles far faster than a GMRES for each."""
+    if len(at) > _MOST_DENSE:
+        return solve_general_or_nan, solve_general_or_nan
+    jacobian = jax.linearize(function, at)[1]
+    factor = jax.scipy.linalg.lu_factor(
+        lax.stop_gradient(lax.map(jacobian, jnp.eye(len(at), dtype=at.dtype), batch_size=16).T)
+    )
+    return tuple(lambda _, rhs, trans=trans: jax.scipy.linalg.lu_solve(factor, rhs, trans) for trans in (0, 1))
+
+
+def _solve_if(unique: Array, solve: Callable[[Linear, Array], Array], matrix: Linear, rhs: Array) -> Array:
+    return _or_nan(unique, rhs, solve(matrix, rhs))
+
+
+def without_derivative(values: T, inputs: Any, unless: Flag = False) -> T:
     """`values`, whose derivative in `inputs` is NaN where a stopped gradient would pass for zero."""
     moving = [leaf for leaf in jax.tree.leaves(inputs) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)]
     if not moving:
@@ -136,7 +153,7 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
     (columns, row_weights), l2, n = ridge.operator, ridge.l2, len(ridge.y)
     # The dual needs a penalty on every column, so the n with the least keep their coefficients as unknowns.
     direct = jnp.where(varies, l2, jnp.inf).argsort()[: n if has_free else 0]
-    in_kernel = (l2 > 0).at[direct].set(False)
+    in_kernel = jnp.asarray(l2 > 0).at[direct].set(False)
     stretch = in_kernel / jnp.where(in_kernel, l2, 1)
     counts = varies[direct] | (l2[direct] > 0)
     border, corner = columns[direct] * counts[:, None], -jnp.diag(jnp.where(counts, l2[direct], 1))

@@ -4,7 +4,7 @@ Each has `times`, for whole vectors, and the scalar steps of coordinate descent,
 that is linear in z: `add` moves one coordinate, and `entry` reads (G·z)ⱼ.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,7 @@ class SparseColumns(NamedTuple):
     def empty(self) -> tuple[Array, Array]:
         return jnp.zeros_like(self.row_weights), jnp.zeros((), self.row_weights.dtype)
 
-    def add(self, cache: tuple[Array, Array], j: Array, step: Array) -> tuple[Array, Array]:
+    def add(self, cache: Any, j: Array, step: Array) -> Any:
         def add_one(i: Array, fitted: Array) -> Array:
             row = at(self.rows, i)
             return put(fitted, row, at(fitted, row) + step * at(self.row_weights, row) * at(self.values, i))
@@ -89,7 +89,7 @@ class SparseColumns(NamedTuple):
         fitted = lax.fori_loop(at(self.starts, j), at(self.starts, j + 1), add_one, cache[0])
         return fitted, cache[1] + step * at(self.mean, j)
 
-    def entry(self, cache: tuple[Array, Array], j: Array) -> Array:
+    def entry(self, cache: Any, j: Array) -> Array:
         def add_one(i: Array, total: Array) -> Array:
             return total + at(self.values, i) * at(cache[0], at(self.rows, i))
 

@@ -1,10 +1,11 @@
 """Find which columns depend on each other, exactly or nearly, and what the data determines in spite of it."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.core.arrays import Array, absolute
 from jaxreg.core.linalg import solve_triangle
 from jaxreg.core.rank import null_space
 from jaxreg.data.factor import triangularise
@@ -15,7 +16,7 @@ from jaxreg.statistics.dependencies import Collinearity, Combination, Dependency
 NEARLY = 1 / 30
 
 
-def diagnose(sample: Sample, r: np.ndarray | None = None) -> Collinearity:
+def diagnose(sample: Sample, r: Array | None = None) -> Collinearity:
     """Diagnose concrete data. `r` is `sample.factor().r`, if the caller has it already."""
     names, p = sample.settings.names, len(sample.scale)
     if sample.by_columns:
@@ -43,23 +44,23 @@ def diagnose(sample: Sample, r: np.ndarray | None = None) -> Collinearity:
 class _Ties(NamedTuple):
     """Each of some scaled columns as a sum of others."""
 
-    columns: np.ndarray  # (m,)
-    terms: np.ndarray  # (m, p)
+    columns: Array  # (m,)
+    terms: Array  # (m, p)
 
-    def combinations(self) -> np.ndarray:
+    def combinations(self) -> Array:
         """(p, m) each column less its terms."""
         combinations = -self.terms.T
         combinations[self.columns, np.arange(len(self.columns))] = 1
         return combinations
 
-    def residual_sd(self, r: np.ndarray) -> np.ndarray:
+    def residual_sd(self, r: Array) -> Array:
         """(m,) the sd of what each sum misses."""
         return np.linalg.norm(r @ self.combinations(), axis=0)
 
 
-def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np.ndarray) -> _Ties:
+def _exact_ties(r: Array, kept: Array, noise: Array, singular: Array) -> _Ties:
     """By the solver's own rule for rank, so that the two agree."""
-    basis = null_space(np.linalg.qr(r[:, kept], mode="r"), np.asarray(noise[kept], float))[0]
+    basis = null_space(np.asarray(np.linalg.qr(r[:, kept], mode="r")), np.asarray(noise[kept], float))[0]
     basis = basis[:, basis.any(axis=0)]
     pivots = _pivots(basis)
     terms = np.zeros((len(pivots), len(r)))
@@ -70,25 +71,25 @@ def _exact_ties(r: np.ndarray, kept: np.ndarray, noise: np.ndarray, singular: np
     terms *= abs(terms) > np.minimum(rounding, 1e-2 * abs(terms).max(axis=0, initial=0))
     ties = _Ties(kept[pivots], terms)
     # A near dependence close by spoils the multipliers, which are accurate again on their own columns.
-    for i in np.flatnonzero(ties.residual_sd(r) > noise @ abs(ties.combinations()) / 16):
+    for i in np.flatnonzero(ties.residual_sd(r) > noise @ absolute(ties.combinations()) / 16):
         used = np.flatnonzero(terms[i])
         terms[i, used] = np.linalg.lstsq(r[:, used], r[:, ties.columns[i]])[0]
     return ties
 
 
-def _near_ties(r: np.ndarray, kept: np.ndarray) -> _Ties:
+def _near_ties(r: Array, kept: Array) -> _Ties:
     variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring loses nothing near NEARLY
     columns = kept[_pivots(combinations[:, variances < NEARLY**2])]
     others = np.setdiff1d(kept, columns)
     ties = _Ties(columns, np.zeros((len(columns), len(r))))
     ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
     # A term smaller than what the whole sum misses is chance, not structure.
-    size = abs(ties.terms)
+    size = absolute(ties.terms)
     least = np.minimum(ties.residual_sd(r), size.max(axis=1) / 10)
     return ties._replace(terms=ties.terms * (size >= least[:, None]))
 
 
-def _pivots(basis: np.ndarray) -> np.ndarray:
+def _pivots(basis: Array) -> Array:
     """The m rows of a basis (p, m) to solve for: by pivoted Gram-Schmidt, with later rows preferred."""
     units, left, pivots = np.zeros((basis.shape[1],) * 2), (basis**2).sum(axis=1), []
     for step in range(len(units)):
@@ -100,13 +101,13 @@ def _pivots(basis: np.ndarray) -> np.ndarray:
     return np.sort(np.array(pivots, int))
 
 
-def _unit_ratios(sample: Sample, columns: Iterable[int]) -> np.ndarray:
+def _unit_ratios(sample: Sample, columns: Iterable[Any]) -> Array:
     """(m, p) what turns the terms of these scaled columns into the user's units."""
     return sample.scale[list(columns), None] / sample.scale
 
 
-def _relations(sample: Sample, ties: _Ties, residuals: np.ndarray) -> Iterator[Relation]:
-    mean, size = sample.moments.x_mean, abs(sample.moments.x_mean) + sample.scale
+def _relations(sample: Sample, ties: _Ties, residuals: Array) -> Iterator[Relation]:
+    mean, size = sample.moments.x_mean, absolute(sample.moments.x_mean) + sample.scale
     all_terms = ties.terms * _unit_ratios(sample, ties.columns)
     for column, terms, residual in zip(ties.columns, all_terms, residuals, strict=True):
         constant = mean[column] - terms @ mean
@@ -117,7 +118,7 @@ def _relations(sample: Sample, ties: _Ties, residuals: np.ndarray) -> Iterator[R
         )
 
 
-def _groups(relations: list[Relation], passed_on: np.ndarray) -> tuple[Dependency, ...]:
+def _groups(relations: list[Relation], passed_on: Array) -> tuple[Dependency, ...]:
     """Gather the relations that share a column. Row i of `passed_on` (m, p) belongs to relation i."""
     group_of = np.arange(passed_on.shape[1])
     for relation in relations:
@@ -134,6 +135,6 @@ def _groups(relations: list[Relation], passed_on: np.ndarray) -> tuple[Dependenc
     return tuple(sorted(groups, key=lambda group: (not group.exact, group.columns)))
 
 
-def _nonzero(vector: np.ndarray) -> Combination:
+def _nonzero(vector: Array) -> Combination:
     places = np.flatnonzero(vector)
     return dict(zip(places.tolist(), vector[places].tolist(), strict=True))

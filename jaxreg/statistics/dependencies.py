@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.checks.labels import Names, chosen, describe_columns
+from jaxreg.core.arrays import Array
 from jaxreg.core.console import encodable, with_plain_symbols
 from jaxreg.stored import stored
 
@@ -47,7 +48,7 @@ class Collinearity:
     dependencies: tuple[Dependency, ...]
     feature_names: Names
     # (p, m) the combinations of scaled columns that are constant. None if there are more columns than rows.
-    null: np.ndarray | None = field(repr=False)
+    null: Array | None = field(repr=False)
 
     @property
     def exact_relations(self) -> list[Relation]:

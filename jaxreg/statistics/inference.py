@@ -8,7 +8,7 @@ import numpy as np
 from jaxreg.checks.frames import as_matrix, as_numbers
 from jaxreg.checks.options import require_choice, require_count
 from jaxreg.checks.weights import unusable_rows
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, absolute
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import solve_triangle
@@ -128,7 +128,7 @@ def inference(
     }
     if by_row.residuals is not None and sample_weight is not None:
         by_row.residuals[_cleared_rows(X, y, sample_weight)] = np.nan
-    per_row = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
+    per_row: dict[str, Any] = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
     if problem.single_target:
         per_target = {name: value[0] for name, value in per_target.items()}
         per_row = {name: None if value is None else value[:, 0] for name, value in per_row.items()}
@@ -245,7 +245,9 @@ def _read_rows(
                 scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
             sandwich.add(*((coordinates, scores) if used.all() else (coordinates[used], scores[used])))
     cooks /= q * squares / df
-    return _RowResults(squares / total, residuals, leverage, cooks, sandwich and sandwich.finish(), log_weights)
+    return _RowResults(
+        squares / total, residuals, leverage, cooks, sandwich.finish() if sandwich else None, log_weights
+    )
 
 
 def _undetermined(collinearity: Collinearity, p: int) -> Array:
@@ -263,7 +265,7 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     assert null is not None
     # Terms within rounding are left out of a dependence, so the fitted rows miss it a little: one of n, by √n sd.
     missed = np.linalg.norm(r @ null, axis=0) * (16 + sample.moments.count**0.5)
-    return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ abs(null) + missed)
+    return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ absolute(null) + missed)
 
 
 def _wald(effects: Array, covariance: Array) -> Array:

@@ -3,15 +3,32 @@
 import ast
 import doctest
 import importlib
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+import jaxreg
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES = sorted((ROOT / "jaxreg").rglob("*.py"))
-LAYERS = {"cli": 5, "__main__": 5, "estimators": 4, "plots": 4, "fitting": 3, "solvers": 2, "data": 1}
+# From the bottom up. Each may import only from its own tuple and those before it.
+LAYERS = [
+    ("stored", "status", "core"),
+    ("checks",),
+    ("prediction", "results", "penalties", "prox"),
+    ("data",),
+    ("losses",),
+    ("solvers",),
+    ("fitting",),
+    ("statistics",),
+    ("comparison", "estimators", "plots"),
+    ("tables",),
+    ("cli", "__main__"),
+]
+RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 
 
 def module_name(source):
@@ -27,19 +44,60 @@ def test_page(page, tmp_path, monkeypatch):
     exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page.name, "exec"), {})
 
 
-@pytest.mark.parametrize("name", [module_name(each) for each in SOURCES if ">>>" in each.read_text(encoding="utf-8")])
-def test_docstring_examples(name):
-    outcome = doctest.testmod(importlib.import_module(name))
-    assert outcome.attempted and not outcome.failed
+@pytest.mark.parametrize("source", [each for each in SOURCES if ">>>" in each.read_text("utf-8")], ids=module_name)
+def test_docstring_examples(source):
+    """Read from the source, since doctest passes over a class whose `__module__` is its public name."""
+    runner, names = doctest.DocTestRunner(), vars(importlib.import_module(module_name(source)))
+    for node in ast.walk(ast.parse(source.read_text("utf-8"))):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            runner.run(doctest.DocTestParser().get_doctest(ast.get_docstring(node) or "", dict(names), "", "", 0))
+    assert runner.tries and not runner.failures
 
 
-def test_imports_run_one_way():
-    for source in SOURCES:
-        if (name := module_name(source)) == "jaxreg.__init__":
-            continue
-        for node in ast.walk(ast.parse(source.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxreg."):
-                assert LAYERS.get(node.module.split(".")[1], 0) <= LAYERS.get(name.split(".")[1], 0), (
-                    name,
-                    node.module,
-                )
+def public_callables():
+    for name in jaxreg.__all__:
+        if not inspect.ismodule(value := getattr(jaxreg, name)):
+            yield name, value
+        else:
+            yield from ((f"{name}.{each}", getattr(value, each)) for each in value.__all__)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), list(public_callables()), ids=lambda each: each if isinstance(each, str) else ""
+)
+def test_help_describes_every_parameter(name, value):
+    assert value.__doc__ and not value.__doc__.startswith(f"{value.__name__}(")
+    if inspect.isfunction(value) or hasattr(value, "get_params"):
+        described = re.findall(r"^ +(?!\w+Error)(\w+): \S", value.__doc__, re.MULTILINE)
+        assert set(described) == set(inspect.signature(value).parameters)
+
+
+def test_version_is_that_of_the_changelog():
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)[1] == jaxreg.__version__
+
+
+def layers_used(source):
+    """By any form of import, and through the names of `import jaxreg`."""
+
+    def layer_of(name):
+        return jaxreg._HOMES.get(name, name).split(".")[0]
+
+    for node in ast.walk(ast.parse(source.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (each.name.split(".")[1] for each in node.names if each.name.startswith("jaxreg."))
+        elif isinstance(node, ast.ImportFrom) and node.module == "jaxreg":
+            yield from (layer_of(each.name) for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("jaxreg."):
+            yield node.module.split(".")[1]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "jaxreg":
+            yield layer_of(node.attr)
+
+
+@pytest.mark.parametrize("layer", RANKS)
+def test_imports_run_one_way(layer):
+    for source in (each for each in SOURCES if module_name(each).split(".")[1] == layer):
+        assert not {used for used in layers_used(source) if RANKS[used] > RANKS[layer]}, source
+
+
+def test_every_module_has_a_layer():
+    assert {module_name(each).split(".")[1] for each in SOURCES} == {"__init__", *RANKS}

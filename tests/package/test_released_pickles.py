@@ -1,6 +1,9 @@
 """Each file in pickles/ was written by the release that names it, with what that release computed."""
 
+import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +13,10 @@ from numpy.testing import assert_allclose
 
 import jaxreg
 
+RELEASES = sorted((Path(__file__).parent / "pickles").glob("*.pickle"))
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "pickles").glob("*.pickle")), ids=lambda path: path.stem)
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
 def stored(request):
     return pickle.loads(request.param.read_bytes())
 
@@ -39,3 +44,23 @@ def test_summaries_and_runs_go_on(stored):
     assert_allclose(models["Ridge"].partial_fit(X, y).coef_, before)
     resumed = jaxreg.train(X, y, 0.1, 0.5, optimizer="adam", tol=None, max_iter=5, init=models["train"])
     assert_allclose(resumed.coef, stored["resumed"])
+
+
+def test_new_pickles_name_public_paths_only(stored):
+    X, y, modules = stored["X"], stored["y"], set()
+
+    class Recording(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    fresh = jaxreg.train(X, y, 0.1, 0.5), jaxreg.Lasso(penalty=jaxreg.penalties.L1()).partial_fit(X, y)
+    Recording(io.BytesIO(pickle.dumps((stored, fresh)))).load()
+    public = {"jaxreg", "jaxreg.stored", "jaxreg.results", "jaxreg.status", "jaxreg.prox", "jaxreg.penalties"}
+    assert {module for module in modules if module.startswith("jaxreg")} == public
+
+
+@pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
+def test_pickle_alone_is_enough_in_a_new_process(path):
+    script = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))['summary'])"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True).startswith("Summary(rows=")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Flag, in_jax, namespace, stop_gradient
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.direct.spectrum import RidgeFamily
@@ -19,7 +19,7 @@ from jaxreg.solvers.options import MAX_SPARSE_SQUARE
 class Curvature(NamedTuple):
     least: Array  # of G + diag(l2) scaled to a unit diagonal, leaving out directions in which it is flat
     most: Array  # of G alone
-    flat: Array  # whether there are such directions, so that the minimiser is not unique
+    flat: Flag  # whether there are such directions, so that the minimiser is not unique
     rank: Array | None  # of G
     family: RidgeFamily | None  # in the penalty's metric; None if it is known not to be `flat`
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Count, Flag
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import compiled
 from jaxreg.prox import proximal, proximal_point, regularisers_like, searches_lines
@@ -26,15 +26,15 @@ class Progress(NamedTuple):
 
     iterate: Params
     optimizer: Any  # optax's state; None to begin afresh
-    steps: Array  # in this run and those that it resumes
+    steps: Count  # in this run and those that it resumes
     key: Array  # (2,) uint32; with the epoch's number it fixes the order of the rows
 
 
 class Limits(NamedTuple):
-    max_iter: Array
-    stops_early: Array
+    max_iter: Count
+    stops_early: Flag
     gap_tol: Array
-    error_tol: Array
+    error_tol: Any  # None until the precision is known
 
 
 class Run(NamedTuple):
@@ -49,7 +49,7 @@ class Run(NamedTuple):
 class _Carry(NamedTuple):
     progress: Progress
     verdict: Verdict
-    running: Array
+    running: Flag
     clock: Array  # the same in every lane of a `vmap`, so that what follows from it is not batched
     order: Array | None
     history: Array
@@ -112,7 +112,7 @@ def descend(
     # One predicate for all lanes: with one each, `vmap` would copy the whole history at every step.
     end = lax.while_loop(lambda carry: fall_back(carry.running, lambda: True, lambda: False), advance, first)
 
-    n_iter = end.progress.steps - start.steps
+    n_iter = jnp.subtract(end.progress.steps, start.steps)
     history = end.history[jnp.minimum(jnp.arange(1, capacity + 1), n_iter)]
     diverged = ~(jnp.abs(history[-1]) <= _DIVERGED_ABOVE * jnp.maximum(jnp.abs(end.history[0]), null)) | jnp.isinf(
         history[-1]
@@ -138,7 +138,7 @@ def _assess(
     limits: Limits,
     iterate: Params,
     batch: Examples | None,
-    due: Array,
+    due: Flag,
 ) -> tuple[Array, Verdict]:
     """The objective and the verdict. On minibatches a verdict is given only when it is `due`."""
 
@@ -158,7 +158,7 @@ def _assess(
 
 def _next_batch(
     examples: Examples | None, size: int | None, key: Array, step: Array, carry: _Carry
-) -> tuple[Array | None, Examples | None, Array]:
+) -> tuple[Array | None, Examples | None, Flag]:
     """The epoch's order, this step's batch, and whether it is the first. Rows left over sit the epoch out."""
     if size is None or examples is None:
         return None, None, True
@@ -166,10 +166,10 @@ def _next_batch(
     epoch, position = jnp.divmod(step, n // size)
 
     def shuffle() -> Array:
-        epoch_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), epoch)
+        epoch_key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32"), epoch)
         return jax.random.permutation(epoch_key, jnp.arange(n, dtype=jnp.int32))
 
-    order: Array = fall_back((position == 0) | (carry.clock == 0), shuffle, lambda: carry.order)
+    order: Any = fall_back((position == 0) | (carry.clock == 0), shuffle, lambda: carry.order)
     return order, examples.batch(lax.dynamic_slice_in_dim(order, position * size, size)), position == 0
 
 
@@ -191,7 +191,7 @@ def _resume(start: Progress, fresh: Any) -> Progress:
 
     def restore(saved: Array, like: Array) -> Array:
         if _is_key(like):
-            return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(like))
+            return jax.random.wrap_key_data(jnp.asarray(saved), impl=jax.random.key_impl(like))
         return jnp.asarray(saved, like.dtype)
 
     return start._replace(optimizer=jax.tree.map(restore, start.optimizer, fresh))

@@ -46,11 +46,11 @@ class OptimizerSpec(NamedTuple):
     schedule: Callable[[Array], Array] | None
 
     def build(self, rate: Array | None, step_sizes: Any) -> optax.GradientTransformationExtraArgs:
-        optimizer, rate = self.optimizer, self.schedule or rate
+        optimizer, learning_rate = self.optimizer, self.schedule or rate
         if isinstance(optimizer, str):
-            optimizer = _by_name(optimizer, rate, step_sizes)
+            optimizer = _by_name(optimizer, learning_rate, step_sizes)
         elif callable(optimizer):
-            optimizer = optimizer() if rate is None else optimizer(rate)
+            optimizer = optimizer() if learning_rate is None else optimizer(learning_rate)
         if not isinstance(optimizer, optax.GradientTransformation):
             raise ValueError(f"the optimizer factory must return an optax optimiser, not {type(optimizer).__name__}")
         return optax.with_extra_args_support(optimizer)

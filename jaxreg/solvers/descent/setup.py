@@ -1,5 +1,7 @@
 """Set one sample up for descent: its `TrainingObjective`, and the `StepSizes` that are safe for it."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -75,7 +77,7 @@ def _examples(sample: Sample, centred: bool) -> Examples:
     return jax.tree.map(_off_explicit_mesh, Examples(columns.take(), y, columns.row_weights, centre))
 
 
-def _off_explicit_mesh(array: Array) -> Array:
+def _off_explicit_mesh(array: Any) -> Array:
     """The same shards with automatic axes: in an eager call, the loop's other arrays are on no mesh."""
     if not in_jax(array) or is_traced(array) or not jax.typeof(array).sharding.mesh.explicit_axes:
         return array

@@ -1,5 +1,7 @@
 """Exact leave-one-out errors of ridge, for every λ, from the one factorisation of all rows."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +23,8 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
     assert sample.rows is not None
     r, k = len(spectrum.values), len(spectrum.coordinates)
     width = len(lams) * (k if sample.rows.weights is None else max(k, r))
-    first = second = error = 0
+    first: Any = 0
+    second = error = first
     for block in fitted_blocks(family, lams, max(_BLOCK_ELEMENTS // max(width, r), 16)):
         residual, complement = _held_out(family, lams, block)
         row_weights, squares = block.row_weights, (residual / complement[..., None]) ** 2

@@ -1,7 +1,7 @@
 """Each row's residual and leverage at λ = 0, with their digits intact where the leverage is close to 1."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Block(NamedTuple):
 
     def map_rows(self, function: Callable[..., Array], *others: "Block") -> "Block":
         """Apply `function` to each array that has a place for each row, with those of the `others`."""
-        blocks = (each._replace(coordinates=None) for each in (self, *others))
+        blocks = (each._replace(coordinates=None) for each in (self, *others))  # type: ignore[arg-type]
         return jax.tree.map(function, *blocks)._replace(coordinates=self.coordinates)
 
 
@@ -93,7 +93,7 @@ def _plain_blocks(family: RidgeFamily, size: int, saturated: Array) -> Iterator[
         yield Block(row_weights, others, images, complement, residual, coordinates)
 
 
-def _rows(block: Block, index: Array) -> Block:
+def _rows(block: Block, index: Array | slice) -> Block:
     return block.map_rows(lambda array: array[index])
 
 
@@ -108,7 +108,8 @@ def _from_other_rows(rows: Block, numbers: Array, blocks: Iterable[Block], centr
     def with_constant(block: Block) -> Array:
         return xp.concatenate([block.images, centred * stop_gradient(block.row_weights)[:, None] ** 0.5], axis=1)
 
-    own, squares, products, projected, start = with_constant(rows), 0, 0, 0, 0
+    projected: Any = 0
+    own, squares, products, start = with_constant(rows), projected, projected, 0
     for block in blocks:
         hat = (images := with_constant(block)) @ own.T
         projected = projected + over_rows(hat, images)
@@ -134,7 +135,7 @@ def _recomputed_in_place(block: Block, chosen: Array, recomputed: Callable[..., 
             images=jnp.where(chosen[:, None], picks @ rows.images, block.images),
             complement=jnp.where(chosen, picks @ rows.complement, block.complement),
             residual=jnp.where(chosen[:, None], picks @ rows.residual, block.residual),
-            uncertainty=picks @ rows.uncertainty,
+            uncertainty=None if rows.uncertainty is None else picks @ rows.uncertainty,
         )
 
     return fall_back(chosen.any(), careful, lambda: block._replace(uncertainty=jnp.zeros_like(block.complement)))

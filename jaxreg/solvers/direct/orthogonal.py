@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, namespace
+from jaxreg.core.arrays import Array, Count, in_jax, namespace
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import compiled
 from jaxreg.core.linalg import solve_triangle
@@ -19,7 +19,7 @@ class Solved(NamedTuple):
     z: Array  # (k, p)
     triangle: Array  # (p, p): TᵀT is the matrix of the normal equations
     error: Array  # estimate of the relative error in z
-    rank: Array
+    rank: Count
     dependent: Array  # (p,): in a dependence that no penalty resolves
 
 

@@ -5,7 +5,7 @@ The Gram matrix can only suggest such a dependence. One pass over the rows prove
 
 import numpy as np
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Flag, absolute
 from jaxreg.core.linalg import add_diagonal, cholesky, solve_factored, solve_positive
 from jaxreg.core.rank import is_full_rank
 from jaxreg.data.sample import Sample
@@ -32,7 +32,7 @@ def solve(sample: Sample) -> Solved | None:
         return None
     z, null = solved.T[:k], solved.T[k:]
     null[:, tied] = -np.eye(len(null))
-    null *= abs(null) > 64 * _EPS * amplification
+    null *= absolute(null) > 64 * _EPS * amplification
     if not _in_similar_units(sample, null):
         return None
 
@@ -51,7 +51,7 @@ def solve(sample: Sample) -> Solved | None:
     return Solved(_least_norm(sample, z, null), triangle, error, basis.sum(dtype=np.int32), null.any(axis=0))
 
 
-def _in_similar_units(sample: Sample, null: Array) -> bool:
+def _in_similar_units(sample: Sample, null: Array) -> Flag:
     metric = sample.l2_weights[null.any(axis=0)]
     return metric.min() * _MOST_METRIC_RATIO > metric.max()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Flag, Number, absolute
 from jaxreg.core.linalg import solve_factored
 from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
@@ -12,7 +12,7 @@ _MAX_STEPS = 5
 _EXACT_BLOCK = 2048
 
 
-def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: float, exact: bool) -> tuple[Array, Array]:
+def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: Array, exact: Flag) -> tuple[Array, Array]:
     """Correct z (k, p), whose relative error is about `error`; returns `coef` and `intercept`.
 
     Plain residuals give the accuracy of QR. With `exact` they are formed to about 93 bits, and the
@@ -35,7 +35,7 @@ def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: float, e
         coef = coef + change
         if sample.settings.fit_intercept:
             intercept = intercept + (mean - change @ centre[:p])
-        if (abs(step).max(axis=1) * error <= enough * abs(z).max(axis=1)).all():
+        if (absolute(step).max(axis=1) * error <= enough * absolute(z).max(axis=1)).all():
             break
     return coef, intercept if exact else intercept + (moments.origin[p:] - coef @ moments.origin[:p])
 
@@ -47,7 +47,7 @@ def plain_sums(rows: Rows, origin: Array, coef: Array, intercept: Array) -> tupl
     """
     sums, squares = np.zeros((len(coef), coef.shape[1] + 1)), np.zeros(len(coef))
     for block, fitted in rows.fitted(origin, coef, intercept):
-        residual = np.negative(fitted, out=fitted)
+        residual = -fitted
         residual[:, : block.y.shape[1]] += block.y
         weighted = residual if block.weights is None else residual * block.weights[:, None]
         sums[:, :-1] += weighted.T @ block.X
@@ -60,7 +60,8 @@ def _exact_sums(rows: Rows, coef: Array, intercept: Array) -> Array:
     """The first result of `plain_sums`, with every product and sum carried as a high and a low part."""
     p = coef.shape[1]
     model = np.concatenate([coef, intercept[:, None]], axis=1)
-    total = error = np.zeros_like(model)
+    total: Array = np.zeros_like(model)
+    error = total
     for block in rows.blocks(size=_EXACT_BLOCK, dense=True):
         columns = np.ones((p + 1, len(block.y)))
         columns[:p] = block.X.T
@@ -80,7 +81,7 @@ def _exact_sums(rows: Rows, coef: Array, intercept: Array) -> Array:
     return total + error
 
 
-def _product(left: Array, left_low: Array, right: list[Array], bits: int) -> tuple[Array, Array]:
+def _product(left: Array, left_low: Number, right: list[Array], bits: int) -> tuple[Array, Array]:
     """(left + left_low) @ sum(right) as a high and a low part, by Ozaki's error-free splitting."""
     top, middle, rest = _split(left, _power_of_two(left), bits)
     rest += left_low
@@ -88,7 +89,7 @@ def _product(left: Array, left_low: Array, right: list[Array], bits: int) -> tup
     return high, low + (left @ right[2] + (middle + rest) @ right[1] + rest @ right[0])
 
 
-def _split(matrix: Array, bound: Array, bits: int) -> tuple[Array, Array, Array]:
+def _split(matrix: Array, bound: Number, bits: int) -> tuple[Array, Array, Array]:
     """Three slices that add up to the matrix; the first two have `bits` bits each, counted down from `bound`."""
     pivot = bound * (1.5 * 2.0 ** (52 - bits))
     top = matrix + pivot
@@ -103,7 +104,7 @@ def _split(matrix: Array, bound: Array, bits: int) -> tuple[Array, Array, Array]
 
 def _power_of_two(matrix: Array) -> Array:
     """The least power of two above each row's largest magnitude, as a column."""
-    return np.ldexp(1.0, np.frexp(abs(matrix).max(axis=1, keepdims=True))[1])
+    return np.ldexp(1.0, np.frexp(absolute(matrix).max(axis=1, keepdims=True))[1])
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

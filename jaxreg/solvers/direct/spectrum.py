@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, namespace, stop_gradient
 from jaxreg.core.control import fall_back
 from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, is_zero, rank_noise
 from jaxreg.data.sample import Sample
@@ -36,14 +36,14 @@ class Spectrum(NamedTuple):
     dropped: Array  # the largest value that was dropped as rounding, but for exact dependences
     images: Array | None = None  # (r, n), of unit length
 
-    def error(self, lams: Array) -> Array:
+    def error(self, lams: Number) -> Array:
         return self.rounding / (self.least + lams) ** self.power + self.free_error
 
 
 class RidgeFamily:
     """A sample's ridge solutions for every λ ≥ `least_lam`; at 0, the one of least norm."""
 
-    def __init__(self, sample: Sample, least_lam: Array, by_svd: bool = False) -> None:
+    def __init__(self, sample: Sample, least_lam: Number, by_svd: bool = False) -> None:
         self.sample, self._iterates = sample, False
         self.columns = Columns(sample) if sample.by_columns else None
         weights = stop_gradient(sample.l2_weights)
@@ -65,7 +65,9 @@ class RidgeFamily:
         if in_jax(least_lam) and not in_jax(quick):
             least_lam = 0  # decide now, so that the rows are never handed to JAX
         limit = _MAX_CONDITION[quick.values.dtype.itemsize] * np.finfo(quick.values.dtype).eps
-        poor = quick.rounding > (_MAX_SPARSE_ERROR if sparse else limit) * (quick.least + stop_gradient(least_lam))
+        poor: Flag = quick.rounding > (_MAX_SPARSE_ERROR if sparse else limit) * (
+            quick.least + stop_gradient(least_lam)
+        )
         if sparse and len(weights) * len(quick.values) > _MAX_DENSE_ENTRIES:
             self._iterates, poor = bool(poor), False
         self.spectrum = fall_back(poor, self._by_svd, lambda: quick)
@@ -87,19 +89,20 @@ class RidgeFamily:
         if spectrum.directions is not None:
             z = flat @ spectrum.directions
         else:
+            assert spectrum.images is not None
             z = self._from_images(flat / spectrum.values**0.5 @ spectrum.images)
         return z.reshape(*amounts.shape[:2], -1)
 
     def undetermined(self, lams: Array) -> Array:
         """For each λ, whether some unpenalised combination of columns is left to the choice of least norm."""
         spectrum, varies = self.spectrum, self.sample.varies
-        among_free = 0
+        among_free: Count = 0
         if self.sample.may_have_free_columns and spectrum.directions is not None:
             among_free = ((spectrum.penalised == 0) & (spectrum.directions != 0).any(axis=1)).sum()
         undecided = (lams <= DECISIVE_PENALTY * spectrum.dropped) & (spectrum.rank < varies.sum())
         return undecided | (among_free < (varies & ~self._penalised).sum())
 
-    def amplification(self) -> Array:
+    def amplification(self) -> Number:
         """The factor by which `images` magnifies the squared rounding error of a row."""
         spectrum = self.spectrum
         return 0 if spectrum.directions is None else (spectrum.directions**2).sum(1) @ (1 / spectrum.values)
@@ -142,7 +145,7 @@ class RidgeFamily:
         images = (vectors - constant[:, None] * (constant @ vectors)).T * (columns.row_weights > 0)
         if columns.sparse and _are_dependences(columns, images[~kept]):  # repeated rows are common, and need no SVD
             values, images = np.where(kept, values, 1), images * kept[:, None]
-            bounds = bounds[0], values.min(), *bounds[2:]
+            bounds = bounds[0], np.asarray(values.min()), *bounds[2:]
         coordinates = y.T @ images.T * values**0.5
         rank = (kept.sum() - self.sample.settings.fit_intercept - (columns.row_weights == 0).sum()).astype(np.int32)
         if not in_jax(kernel):
@@ -219,10 +222,10 @@ def dual_system(columns: Columns, weights: Array) -> tuple[Array, Array, Array]:
     return kernel, stop_gradient(columns.y) * root[:, None], constant
 
 
-def _are_dependences(columns: Columns, images: Array) -> bool:
+def _are_dependences(columns: Columns, images: Array) -> Flag:
     """Whether these combinations (m, n) of host rows are zero in every column. One random mixture stands for all."""
     mixture = np.random.default_rng(0).standard_normal(len(images)) @ images * columns.row_weights**0.5
-    return not len(images) or abs(columns.correlate(mixture[None]) * columns.sample.varies).max() < 1e-10
+    return not len(images) or absolute(columns.correlate(mixture[None]) * columns.sample.varies).max() < 1e-10
 
 
 def _typical(matrix: Array) -> Array:

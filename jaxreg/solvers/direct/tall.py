@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, stop_gradient
+from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, stop_gradient
 from jaxreg.core.control import fall_back
 from jaxreg.core.linalg import MAX_ERROR, WELL_CONDITIONED, add_diagonal, solve_positive
 from jaxreg.core.rank import is_full_rank
@@ -25,8 +25,8 @@ _TERM_ERROR = 1e-13
 
 class ClosedForm(NamedTuple):
     params: tuple[Array, Array]  # coef (k, p) and intercept (k,), in the user's units
-    error: Array  # estimate of the relative error in the coefficients
-    rank: Array
+    error: Number  # estimate of the relative error in the coefficients
+    rank: Count
     dependent: Array  # (p,) in a dependence that no penalty resolves
 
 
@@ -44,6 +44,7 @@ def solve_tall(sample: Sample, lam: Array, route: Route) -> ClosedForm:
             solved = solved._replace(z=quick.z, triangle=quick.triangle, error=quick.error)
         return jax.tree.map(lambda a, b: jnp.where(poor, a, b), solved, quick) if in_jax(poor) else solved
 
+    poor: Flag
     if route.solver != "cholesky":
         solved, poor = by_factor(), True
     else:
@@ -69,7 +70,7 @@ def solve_tall(sample: Sample, lam: Array, route: Route) -> ClosedForm:
 
 def _every_term_is_accurate(sample: Sample, z: Array, error: Array) -> bool:
     """Whether the error, which is relative to the largest coefficient, spares the others and the intercept."""
-    size, means = abs(z), sample.moments.x_mean / sample.scale
+    size, means = absolute(z), sample.moments.x_mean / sample.scale
     smallest = error / _TERM_ERROR * size.max(axis=1)
     if np.count_nonzero((size < smallest[:, None]) & sample.varies):
         return False

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, namespace, select, stop_gradient
+from jaxreg.core.arrays import Array, Number, namespace, select, stop_gradient
 from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
 from jaxreg.core.rank import is_full_rank
 from jaxreg.data.sample import Sample
@@ -21,7 +21,7 @@ def solve_wide(sample: Sample, lam: Array, route: Route) -> ClosedForm:
         columns = Columns(sample)
         z, error = _by_dual_cholesky(columns, lam, at_any_cost=not route.escalates)
         if error < np.inf:
-            rank = np.int32(sample.moments.count - sample.settings.fit_intercept)
+            rank = np.int32(int(sample.moments.count) - sample.settings.fit_intercept)
             return ClosedForm(sample.unscale(z), error, rank, free & (rank < free.sum()))
         by_svd = route.escalates and not columns.sparse  # eigenvalues would do no better than Cholesky
     family = RidgeFamily(sample, lam, by_svd)
@@ -32,7 +32,7 @@ def solve_wide(sample: Sample, lam: Array, route: Route) -> ClosedForm:
     return ClosedForm(sample.unscale(z[0]), error[0], family.spectrum.rank, suspects & undetermined)
 
 
-def _by_dual_cholesky(columns: Columns, lam: Array, at_any_cost: bool) -> tuple[Array, Array]:
+def _by_dual_cholesky(columns: Columns, lam: Array, at_any_cost: bool) -> tuple[Array, Number]:
     """z (k, p) and its relative error, for host columns. The error is infinite where QR would do better."""
     sample, root = columns.sample, columns.row_weights**0.5
     weights = sample.varies / np.where(sample.varies, sample.l2_weights, 1)

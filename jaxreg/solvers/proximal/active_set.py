@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, namespace
+from jaxreg.core.arrays import Array, Flag, Number, absolute, in_jax, namespace
 from jaxreg.core.control import fall_back, scan, while_loop
 from jaxreg.core.linalg import solve_triangle
 from jaxreg.core.loops import reductions
@@ -63,7 +63,7 @@ class LeastSquares(NamedTuple):
     regulariser: Regulariser
     varies: Array  # (p,)
     noise: Array  # (p,) see `Sample.noise`
-    tol: Array
+    tol: Number
 
 
 class Points(NamedTuple):
@@ -81,8 +81,8 @@ class _State(NamedTuple):
     sign: Array  # (p,) nonzero on the support; a column that has just joined still has z = 0
     refused: Array  # (p,) joined, and had to leave at once
     redundant: Array  # (p,) of those, the ones that are sums of the support and no cheaper than it
-    settled: Array  # whether the last step ended at the minimum of its support, and nothing joined
-    done: Array
+    settled: Flag  # whether the last step ended at the minimum of its support, and nothing joined
+    done: Flag
     result: Points
 
 
@@ -159,7 +159,7 @@ def _direction(capacity: int, problem: LeastSquares, z: Array, sign: Array) -> _
     residual, rows = problem.y - problem.design.times(z), ridge > 0 if xp is np else slice(None)
     rhs = xp.concatenate([residual, (-ridge * z[index] * used)[rows]])[:, None]
     triangle, projected, rss = triangularise(xp.concatenate([columns, (identity * ridge)[rows]]), rhs)
-    triangle = xp.where((identity > 0) & (abs(triangle) < eps**2), eps**2, triangle)
+    triangle = xp.where((identity > 0) & (absolute(triangle) < eps**2), eps**2, triangle)
     l1_gradient = (problem.regulariser.l1 * sign)[index]
     l1_shift = solve_triangle(triangle, l1_gradient[:, None], transpose=True)
     solved = solve_triangle(triangle, xp.concatenate([identity, projected - l1_shift], axis=1)).T * used
@@ -208,7 +208,7 @@ def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
 
     # Walk until a coefficient reaches zero. In a tie any may, on either side, and one that has just joined is first.
     nonsmooth = (l1 > 0) | regulariser.positive
-    stops = xp.where(found.tie, abs(found.move) > 0.01, nonsmooth & (found.move * sign < 0))
+    stops = xp.where(found.tie, absolute(found.move) > 0.01, nonsmooth & (found.move * sign < 0))
     reach = xp.where(found.tie & (sign != 0) & (z == 0), 0, xp.where(stops, -z / found.move, np.inf))
     first = abs(reach).argmin()
     blocked = found.dependent | (reach[first] < 1)

@@ -37,7 +37,7 @@ class Objective(NamedTuple):
     xty: Array  # (p,)
     variance: Array  # of y: twice the null model's loss
     regulariser: Regulariser
-    tol: Array
+    tol: Any = None  # set for each point of a path
 
     def correlation(self, z: Array, product: Array) -> Array:
         """The negative gradient of the smooth part, the L2 term included."""

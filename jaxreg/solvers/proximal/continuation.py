@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Count
 from jaxreg.core.execution import compiled
 from jaxreg.core.loops import at, put
 from jaxreg.solvers.operators import Operator
@@ -25,9 +25,9 @@ class Schedule(NamedTuple):
 
     lams: Array  # (L,), descending
     tols: Array  # (L,)
-    max_iter: Array  # for each point
-    max_total: Array = FOREVER  # for all points together
-    length: Array = None  # set by `dispatch`, which may pad the arrays
+    max_iter: Count  # for each point
+    max_total: Count = FOREVER  # for all points together
+    length: Count = 0  # set by `dispatch`, which may pad the arrays
 
 
 class PathSolution(NamedTuple):
@@ -63,7 +63,7 @@ def compiled_path(*arguments: Any, solver: Solver) -> Array:
 @compiled("solver")
 def compiled_paths(*arguments: Any, solver: Solver) -> Array:
     """The same for several targets, each with its own start and length."""
-    axes: Any = None, Objective(0, 0, None, None), Schedule(None, None, None, None, 0), 0, None
+    axes = None, Objective._make((0, 0, None, None)), Schedule._make((None, None, None, None, 0)), 0, None
     return jax.vmap(functools.partial(compiled_path, solver=solver), axes)(*arguments)
 
 

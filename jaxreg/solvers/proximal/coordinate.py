@@ -41,6 +41,7 @@ class _Round(NamedTuple):
     goes_on: Array
 
 
+@jax.named_scope("coordinate_descent")
 def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -> tuple[Array, Certificate, Array]:
     """Returns the solution, its certificate from a fresh G·z, and the number of double sweeps."""
 
@@ -51,7 +52,7 @@ def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -
         return z, certificate, n_iter + sweeps, sweeps > 0
 
     # A round that takes no sweep has judged a fresh G·z, and is the last.
-    start = z, _unjudged(z), jnp.zeros_like(max_iter), jnp.array(True)
+    start: Any = z, _unjudged(z), jnp.zeros_like(max_iter), jnp.array(True)
     return lax.while_loop(lambda carry: carry[3], one_round, start)[:3]
 
 
@@ -92,7 +93,7 @@ def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, colum
 
     # Each turn applies the step found in the turn before. Reading and writing the cache in the
     # other order makes XLA copy it every time, which triples the cost.
-    def turn(i: Array, carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
+    def turn(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         z, cache, j, step = carry
         z, cache = put(z, j, at(z, j) + step), operator.add(cache, j, step)
         j = at(columns.order, jnp.minimum(i, 2 * columns.length - 2 - i))

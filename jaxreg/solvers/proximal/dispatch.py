@@ -56,7 +56,8 @@ def _arguments(
     operator: Operator, objective: Objective, schedule: Schedule, start: Array, route: Route, on_host: bool
 ) -> tuple[Any, ...]:
     """What `compiled_path` takes. On the host, sizes are padded so that most calls find their loop compiled."""
-    (lams, tols, max_iter, max_total, _), length, p = schedule, len(schedule.lams), start.shape[-1]
+    lams, tols, max_iter, max_total = schedule.lams, schedule.tols, int(schedule.max_iter), int(schedule.max_total)
+    length, p = len(lams), start.shape[-1]
     # Give up on descent once it has cost about as much as a few dozen factorisations.
     # Without a Gram matrix the support may be too large to factorise, so descent gets longer.
     stall_limit = max(300, p if isinstance(operator, Gram) else max_iter // 2) if route.escalates else FOREVER
@@ -68,7 +69,7 @@ def _arguments(
         xty, l1, l2, start = (_padded(each, size) for each in (objective.xty, regulariser.l1, regulariser.l2, start))
         matrix = aligned_zeros((size, size), start.dtype)
         matrix[:p, :p] = operator.matrix
-        operator, objective = Gram(matrix), Objective(xty, objective.variance, regulariser.with_weights(l1, l2), None)
+        operator, objective = Gram(matrix), Objective(xty, objective.variance, regulariser.with_weights(l1, l2))
     limits = np.int32(min(max_iter, FOREVER)), np.int32(min(max_total, FOREVER)), np.int32(length)
     return operator, objective, Schedule(lams, tols, *limits), start, np.int32(min(stall_limit, FOREVER))
 

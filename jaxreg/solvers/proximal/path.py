@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient, take
+from jaxreg.core.arrays import Array, Number, in_jax, namespace, stop_gradient, take
 from jaxreg.core.control import each
 from jaxreg.core.execution import fused
 from jaxreg.data.sample import Sample
@@ -92,7 +92,7 @@ def _approach(sample: Sample, regulariser: Regulariser, lam: Array, options: Sol
 
 
 @fused
-def _with_polish(steps: Array, lam: Array, tol: Array) -> tuple[Array, Array]:
+def _with_polish(steps: Array, lam: Array, tol: Number) -> tuple[Array, Array]:
     xp = namespace(steps, lam, tol)
     lams = xp.concatenate([steps, xp.full(2, lam)])
     return lams, xp.concatenate([xp.full(len(steps), _APPROACH_TOL, lams.dtype), xp.asarray([tol, tol**2])])
@@ -117,7 +117,7 @@ def _solve(
     sample: Sample, regulariser: Regulariser, schedule: Schedule, route: Route, start: Array | None
 ) -> PathSolution:
     """Every target along the schedule, as arrays of shape (length, k, …). `start` is in the user's units."""
-    objectives = Objective(sample.xty * sample.varies, sample.moments.yy, sample.weighted(regulariser), None)
+    objectives = Objective(sample.xty * sample.varies, sample.moments.yy, sample.weighted(regulariser))
     if route.traced:
         objectives, schedule, start = stop_gradient((objectives, schedule, start))
     starts = 0 * objectives.xty if start is None else start * sample.scale * sample.varies
@@ -130,7 +130,7 @@ def _solve(
 
         def for_target(index: Any) -> PathSolution:
             xty, variance, start = take((objectives.xty, objectives.variance, starts), index)
-            return solve(Objective(xty, variance, objectives.regulariser, None), schedule, start, route)
+            return solve(Objective(xty, variance, objectives.regulariser), schedule, start, route)
 
         solved = each(for_target, len(starts), route.traced)
     z, gap, passed, n_iter = (leaf.swapaxes(0, 1) for leaf in solved)

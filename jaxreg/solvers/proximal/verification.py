@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Count, absolute, in_jax, is_known_zero, namespace, stop_gradient
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import fused
 from jaxreg.core.linalg import add_diagonal, solve_positive
@@ -83,7 +83,7 @@ def verified(
             judged = points._replace(status=xp.where(passed, _by_design(sample, rounding, design), _VOID))
         problem = LeastSquares(design, y, rss, sample.moments.yy, weighted, sample.varies, sample.noise, options.tol)
         arrays = stop_gradient((problem, _by_target(judged), lams, budget.T))
-        return _by_target(active_set.complete(*arrays, is_lasso=not in_jax(l1_ratio) and l1_ratio == 1))
+        return _by_target(active_set.complete(*arrays, is_lasso=is_known_zero(regulariser.l2)))
 
     if xp is np and not np.count_nonzero(points.status):
         return points
@@ -116,7 +116,7 @@ def _is_far_from_doubt(sample: Sample, z: Array, least_l1: Array) -> bool:
 @fused
 def _rounding(z: Array, xty: Array, variance: Array, varies: Array, lams: Array, l1: Array, l2: Array) -> _Rounding:
     xp, eps, allowed = namespace(z), float(np.finfo(z.dtype).eps), negligible_gap(z.dtype) * variance
-    squares, size, explained = reductions([z * z, abs(z), z * xty])
+    squares, size, explained = reductions([z * z, absolute(z), z * xty])
     large, error = ~(8 * eps * squares <= allowed), 2 * eps * (xp.sqrt(variance) + size)
     rss = xp.maximum(variance - explained, 0) + allowed  # and the penalty, so about twice the objective
     # Shrinking the dual point until it is feasible costs (error / l1)²·rss; with an L2 term, error² / l2.
@@ -167,7 +167,7 @@ def _capacity(sample: Sample, weak: Array) -> int:
     return min(most, len(weak))
 
 
-def _verdicts(sample: Sample, rounding: _Rounding, examined: int, amplification: Array, otherwise: Array) -> Array:
+def _verdicts(sample: Sample, rounding: _Rounding, examined: int, amplification: Array, otherwise: Count) -> Array:
     """`otherwise` is the verdict on a point with weak columns, if the Gram matrix resolves them."""
     large, error, has_weak, _, weak, _ = rounding
     xp, eps = namespace(error), np.finfo(error.dtype).eps

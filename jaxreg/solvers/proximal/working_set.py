@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, aligned_zeros, take
+from jaxreg.core.arrays import Array, Number, aligned_zeros, take
 from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.operators import Gram
 from jaxreg.solvers.options import Route
@@ -91,7 +91,8 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
         found = dispatch.solve_path(chosen.operator, restricted, part, z, route)
         return found._replace(z=found.z[:, : len(chosen.members)])
 
-    done, z, correlation, trend, violators = 0, start, objective.xty, np.zeros(p), np.zeros(p, bool)
+    trend: Array = np.zeros(p)  # of each correlation, for a unit of λ
+    done, z, correlation, violators = 0, start, objective.xty, np.zeros(p, bool)
     while done < count:
         ahead = slice(done, min(done + _STRIDE, count))
         needed = np.flatnonzero((z != 0) | violators | free)
@@ -138,7 +139,7 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
     return solved
 
 
-def _largest(scores: Array, threshold: float, most: int) -> Array:
+def _largest(scores: Array, threshold: Number, most: int) -> Array:
     """The positions of up to `most` of the scores above the threshold, from the largest down."""
     above = np.flatnonzero(scores > threshold)
     return above[np.argsort(-scores[above])[:most]]
