@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from jaxreg import penalties as penalties
     from jaxreg import plots as plots
     from jaxreg import prox as prox
-    from jaxreg.cli.model import load as load
     from jaxreg.comparison.solvers import compare as compare
     from jaxreg.comparison.table import Comparison as Comparison
     from jaxreg.data.features import polynomial_features as polynomial_features
@@ -44,10 +43,11 @@ if TYPE_CHECKING:
     from jaxreg.status import JaxregWarning as JaxregWarning
     from jaxreg.status import RankWarning as RankWarning
     from jaxreg.status import Status as Status
+    from jaxreg.tables.model import Model as Model
+    from jaxreg.tables.model import load as load
 
 _SUBMODULES = ("losses", "penalties", "plots", "prox")
 _EXPORTS = {
-    "cli.model": ("load",),
     "data.features": ("polynomial_features",),
     "data.summary": ("Summary", "summarize"),
     "estimators.descent": ("GDRegressor",),
@@ -72,6 +72,7 @@ _EXPORTS = {
         "RankWarning",
         "Status",
     ),
+    "tables.model": ("Model", "load"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

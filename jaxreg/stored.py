@@ -24,10 +24,16 @@ _PARTS = {
     "Dependency": "statistics.dependencies",
     "Relation": "statistics.dependencies",
     "SolverResult": "comparison.table",
+    "Encoding": "tables.encoding",
+    "Number": "tables.encoding",
+    "Date": "tables.encoding",
+    "Category": "tables.encoding",
 }
 
 # The modules that pickles of 0.1.0 name, but that no longer define these classes.
 _RELEASED = {
+    "cli.encoding": ("Category", "Date", "Encoding", "Number"),
+    "cli.model": ("Model",),
     "fitting.comparison_table": ("Comparison", "SolverResult"),
     "fitting.dependencies": ("Collinearity", "Dependency", "Relation"),
     "fitting.influence": ("Basis",),

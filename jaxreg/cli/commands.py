@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from jaxreg.cli import files
 from jaxreg.cli.flags import build_parser
-from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, Reading
-from jaxreg.cli.page import printable
+from jaxreg.cli.options import CompareOptions, FitOptions
+from jaxreg.cli.output.page import printable
+from jaxreg.cli.output.paths import check_outputs
 from jaxreg.core.console import encodable
+from jaxreg.tables import saving
+from jaxreg.tables.options import DataOptions, Options, Reading
 
 if TYPE_CHECKING:
     from jaxreg.cli.jobs import Outcome
@@ -46,11 +48,12 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def _fit(flags: Namespace) -> None:
-    from jaxreg.cli import jobs, tables
+    from jaxreg.cli import jobs
+    from jaxreg.tables.sources.opening import open_files
 
     data_options, options = _from_flags(DataOptions, flags), _from_flags(FitOptions, flags)
-    table = tables.open_files(flags.file, data_options)
-    files.check_outputs([flags.out, flags.report], table.paths)
+    table = open_files(flags.file, data_options)
+    check_outputs([flags.out, flags.report], table.paths)
     outcome, model = jobs.fit(jobs.prepare(table, data_options), options)
     if flags.out:
         model.save(flags.out)
@@ -58,21 +61,23 @@ def _fit(flags: Namespace) -> None:
 
 
 def _compare(flags: Namespace) -> None:
-    from jaxreg.cli import jobs, tables
+    from jaxreg.cli import jobs
+    from jaxreg.tables.sources.opening import open_files
 
     data_options, options = _from_flags(DataOptions, flags), _from_flags(CompareOptions, flags)
-    table = tables.open_files(flags.file, data_options)
-    files.check_outputs([flags.report], table.paths)
+    table = open_files(flags.file, data_options)
+    check_outputs([flags.report], table.paths)
     _deliver(jobs.compare(jobs.prepare(table, data_options), options), flags)
 
 
 def _predict(flags: Namespace) -> None:
-    from jaxreg.cli.model import load
-    from jaxreg.cli.predict import write_predictions
+    from jaxreg.cli.output.predictions import write_predictions
+    from jaxreg.tables.model import load
+    from jaxreg.tables.predictor import open_for_prediction
 
     model = load(flags.model)
-    table = model.open_files(flags.file, _from_flags(Reading, flags))
-    files.check_outputs([flags.out], [flags.model, *table.paths])
+    table = open_for_prediction(model, flags.file, _from_flags(Reading, flags))
+    check_outputs([flags.out], [flags.model, *table.paths])
     for note in write_predictions(model, table, flags.out, flags.keep or ()):
         _say(printable(note), error=True)
 
@@ -98,7 +103,7 @@ def _deliver(outcome: "Outcome", flags: Namespace) -> None:
     from jaxreg.cli.jobs import to_json
 
     if flags.report:
-        files.write(flags.report, outcome.page.html(outcome.charts()).encode())
+        saving.write(flags.report, outcome.page.html(outcome.charts()).encode())
     if flags.json:
         sys.stdout.buffer.write(to_json(outcome.results))
         sys.stdout.buffer.flush()

@@ -6,13 +6,18 @@ from pathlib import Path
 
 import msgspec
 
-from jaxreg.cli import files, jobs
+from jaxreg.cli import jobs
 from jaxreg.cli.datasets import Dataset
-from jaxreg.cli.model import load
-from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, Options, PathOptions, Reading
-from jaxreg.cli.page import Page, Section
-from jaxreg.cli.predict import write_predictions
-from jaxreg.cli.tables import Table, find_files, open_files, open_frame
+from jaxreg.cli.options import CompareOptions, FitOptions, PathOptions
+from jaxreg.cli.output.page import Page, Section
+from jaxreg.cli.output.paths import check_outputs
+from jaxreg.cli.output.predictions import write_predictions
+from jaxreg.tables import saving
+from jaxreg.tables.model import load
+from jaxreg.tables.options import DataOptions, Options, Reading
+from jaxreg.tables.predictor import open_for_prediction
+from jaxreg.tables.sources.opening import find_files, open_files, open_frame
+from jaxreg.tables.sources.table import Table
 
 Patterns = str | tuple[str, ...]
 
@@ -69,7 +74,7 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
 
     def output(name: str) -> Path:
         out.mkdir(parents=True, exist_ok=True)
-        files.check_outputs([out / name], inputs)
+        check_outputs([out / name], inputs)
         written.append(name)
         return out / name
 
@@ -86,16 +91,16 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
     for job, outcome in outcomes.items():
         show(outcome.page)
         charts = outcome.charts()
-        files.write(output(f"{job}.html"), outcome.page.html(charts).encode())
+        saving.write(output(f"{job}.html"), outcome.page.html(charts).encode())
         for chart in charts:
-            files.write(output(f"{job}-{chart.name}.png"), chart.render("png"))
+            saving.write(output(f"{job}-{chart.name}.png"), chart.render("png"))
     results = {job: outcome.results for job, outcome in outcomes.items()}
     notes = []
     if predict and model:
-        new_rows = model.open_files(new_files, predict)
+        new_rows = open_for_prediction(model, new_files, predict)
         notes = write_predictions(model, new_rows, output("predictions.csv"), predict.keep)
         results["predict"] = {"notes": notes}
-    files.write(output("results.json"), jobs.to_json(results))
+    saving.write(output("results.json"), jobs.to_json(results))
     show(Page(f"Wrote to {out}: {', '.join(written)}", [Section("Predictions", notes)]))
 
 

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.names import MAX_COLUMNS
-from jaxreg.cli.options import Count, NonNegative, Options
+from jaxreg.cli.options import NonNegative
+from jaxreg.tables.options import Count, Options
+from jaxreg.tables.sources.names import MAX_COLUMNS
 
 _MAX_CELLS = 200_000_000
 Seed = Annotated[int, msgspec.Meta(ge=0)]

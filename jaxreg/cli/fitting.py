@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxreg
-from jaxreg.cli.design import Arguments, Design
 from jaxreg.cli.options import FitOptions
-from jaxreg.cli.progress import progress
+from jaxreg.cli.output.progress import progress
+from jaxreg.tables.training.design import Arguments, Design
 
 
 class Errors(NamedTuple):
@@ -53,7 +53,7 @@ def fit_design(design: Design, options: FitOptions) -> Fitted:
 
     with progress("Fitting") as advance, collected_warnings() as messages:
         if options.model != "ols" and options.lam in (None, "cv"):
-            cv = design.cross_validate(l1_ratio)
+            cv = jaxreg.cross_validate(**design.with_folds(), l1_ratio=l1_ratio)
             fit, lam, held_out = cv.fit, float(cv.lam_min), cv.mean_error.min()
         else:
             if options.model == "ols" and design.n_rows > len(design.x_sd) + 1:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from jaxreg.cli.options import DateOrder, Decimal, Missing, ModelName
+from jaxreg.tables.options import DateOrder, Decimal, Missing, ModelName
 
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
 _VALUES: dict[str, Any] = _COLUMNS | {"metavar": "[COL=]VALUE"}

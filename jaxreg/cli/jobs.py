@@ -8,16 +8,18 @@ import msgspec
 import numpy as np
 
 import jaxreg
-from jaxreg.cli import model, report
-from jaxreg.cli.design import Design, read_design
 from jaxreg.cli.fitting import collected_warnings, fit_design
-from jaxreg.cli.names import listed
-from jaxreg.cli.notes import advice, data_notes
-from jaxreg.cli.options import CompareOptions, DataOptions, FitOptions, PathOptions
-from jaxreg.cli.page import Chart, Page, Section
-from jaxreg.cli.progress import progress
-from jaxreg.cli.tables import Table
-from jaxreg.cli.training import Training
+from jaxreg.cli.options import CompareOptions, FitOptions, PathOptions
+from jaxreg.cli.output import report
+from jaxreg.cli.output.notes import advice, data_notes
+from jaxreg.cli.output.page import Chart, Page, Section
+from jaxreg.cli.output.progress import progress
+from jaxreg.tables.messages import listed
+from jaxreg.tables.model import FORMAT, VERSION, Model
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources.table import Table
+from jaxreg.tables.training.design import Design, read_design
+from jaxreg.tables.training.table import Training
 
 _PATH_ROWS = 15
 
@@ -34,19 +36,19 @@ class Outcome(NamedTuple):
 
 
 def prepare(table: Table, options: DataOptions) -> Prepared:
-    training = Training(table, options)
+    training = Training(table, options, progress)
     design = read_design(training)
     if not design.y_sd:
         raise ValueError(f"{training.roles.target!r} is the same in every row, so there is nothing to predict")
     return Prepared(training, design)
 
 
-def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, model.Model]:
+def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, Model]:
     training, design = data
     fitted = fit_design(design, options)
-    saved = model.Model(
-        format=model.FORMAT,
-        version=model.VERSION,
+    saved = Model(
+        format=FORMAT,
+        version=VERSION,
         model=options.model,
         target=training.roles.target,
         log_target=training.options.log_target,

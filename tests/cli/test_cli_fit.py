@@ -9,8 +9,13 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 
-from jaxreg.cli import delimited, jobs, report, scanner, tables, training
-from jaxreg.cli.options import DataOptions, FitOptions
+from jaxreg.cli import jobs
+from jaxreg.cli.options import FitOptions
+from jaxreg.cli.output import report
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources import delimited
+from jaxreg.tables.sources.opening import open_files
+from jaxreg.tables.training import scanner
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +107,7 @@ def test_streaming_a_glob_gives_the_in_memory_answer(frame, tmp_path, monkeypatc
     tasks, blocks = [], scanner.Scanner.blocks
     monkeypatch.setattr(scanner.Scanner, "blocks", lambda self, task: tasks.append(task) or blocks(self, task))
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 1500)
-    monkeypatch.setattr(training, "SMALL_CELLS", 0)
+    monkeypatch.setattr("jaxreg.tables.training.table.SMALL_CELLS", 0)
     streamed = fit(tmp_path / "part*", *FEATURES, *flags)
     assert len(tasks) == passes
     assert list(streamed["coef"]) == list(expected["coef"])
@@ -117,7 +122,7 @@ def test_the_residual_plot_keeps_the_worst_rows(tmp_path, monkeypatch):
     y = 50 * x + noise
     y[[7, 1500]] += [30, -40]
     residuals = np.sort(y - np.polyval(np.polyfit(x, y, 1), x))
-    table = tables.open_files([save(tmp_path / "t.csv", x=x, y=y)], DataOptions())
+    table = open_files([save(tmp_path / "t.csv", x=x, y=y)], DataOptions())
     outcome, _ = jobs.fit(jobs.prepare(table, DataOptions()), FitOptions())
     [chart] = (each for each in outcome.charts() if each.name == "residuals")
     chart.draw(ax := Figure().subplots())

@@ -8,7 +8,8 @@ from cli_runner import fail, fit, predict, save, succeed
 from numpy.testing import assert_allclose
 
 import jaxreg
-from jaxreg.cli import delimited, missing
+from jaxreg.tables.cells import undeclared_codes
+from jaxreg.tables.sources import delimited
 
 STEPS = [row // 4 + 1 for row in range(48)]  # 1 to 12, four times each
 
@@ -365,7 +366,7 @@ def test_honest_values_are_not_taken_for_codes(table, values):
 
 def test_a_rare_code_is_noticed_in_a_long_table(table, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 4000)
-    monkeypatch.setattr(missing, "_SAMPLE_CELLS", 0)
+    monkeypatch.setattr(undeclared_codes, "_SAMPLE_CELLS", 0)
     assert "x=-999" in refusal(table(x=np.r_[np.tile(AGES, 50), -999], y=np.arange(10_001)))
 
 

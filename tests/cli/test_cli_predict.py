@@ -17,7 +17,7 @@ from cli_runner import fail, fit, predict, save, succeed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxreg
-from jaxreg.cli import delimited
+from jaxreg.tables.sources import delimited
 
 # y = 1 + 2·x + 10·(kind is b) + day, exactly. The mean of x is 3, and a quarter of the rows are b.
 TRAINING = """x,kind,day,y
@@ -100,8 +100,8 @@ def test_a_failed_prediction_leaves_the_old_output(model, new, tmp_path, monkeyp
 def test_sigterm_leaves_the_old_output_and_no_draft(tmp_path):
     (out := tmp_path / "out.csv").write_text("old")
     program = (
-        "import pathlib, signal, sys; from jaxreg.cli import files\n"
-        "with files.replacing(pathlib.Path(sys.argv[1])): signal.raise_signal(signal.SIGTERM)"
+        "import pathlib, signal, sys; from jaxreg.tables import saving\n"
+        "with saving.replacing(pathlib.Path(sys.argv[1])): signal.raise_signal(signal.SIGTERM)"
     )
     assert subprocess.run([sys.executable, "-c", program, out]).returncode == -signal.SIGTERM
     assert (list(tmp_path.iterdir()), out.read_text()) == ([out], "old")

@@ -8,11 +8,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from jaxreg.cli import delimited
-from jaxreg.cli.layout import find_layout
-from jaxreg.cli.options import DataOptions
-from jaxreg.cli.tables import open_files
-from jaxreg.cli.training import Training
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources import delimited
+from jaxreg.tables.sources.layout import find_layout
+from jaxreg.tables.sources.opening import open_files
+from jaxreg.tables.training.table import Training
 
 CLEAN = "size,city,y\n1234.5,Köln,1.5\n22.25,Bonn,-2\n3,Köln,3\n4,Bonn,8\n"
 FEATURES = {"size": [1234.5, 22.25, 3, 4], "city=köln": [1, 0, 1, 0], "y": [1.5, -2, 3, 8]}

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression, Ridge
 
-from jaxreg.cli import progress
 from jaxreg.cli.cache import enable_compilation_cache
 from jaxreg.cli.commands import execute
+from jaxreg.cli.output import progress
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 

@@ -1,49 +1,16 @@
-"""Codes such as -999 that stand for a missing value: those that were declared, and those that seem to need it."""
+"""Values such as -999 that look like a code for a missing value, but were not declared as one."""
 
 import math
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import polars as pl
-
-from jaxreg.cli.names import Header
-from jaxreg.cli.options import Values
 
 _SAMPLE_CELLS, _FEWEST_ROWS = 1 << 18, 500
 _USUAL_CODE = re.compile(r"-9|-?(9+[7-9](\.9+)?|777+|888+|3276[78]|65535|214748364[78]|.*e\+[3-9]\d+)")
 _MOST_CODES = 4  # at either end of a column
 _REPEATS = 3
-
-
-def by_column(items: Values, header: Header, columns: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """The values for each of `columns` that has any. An item is COL=VALUE, or a VALUE for every column."""
-    pairs: list[tuple[str, str]] = []
-    for column, _, values in (str(item).rpartition("=") for item in items):
-        if re.fullmatch(r"-?\d+,\d+", values):
-            raise ValueError(f"{values!r} could be one value or two; write a decimal point, or give them one by one")
-        pairs += [(column and header.find(column), value.strip()) for value in values.split(",")]
-    found = {
-        name: tuple(value for column, value in pairs if column in ("", header.get(name))) for name in columns if pairs
-    }
-    return {name: values for name, values in found.items() if values}
-
-
-def cleared(cells: pl.DataFrame, codes: dict[str, tuple[str, ...]]) -> pl.DataFrame:
-    return pl.DataFrame([without(column, codes.get(column.name, ())) for column in cells]) if codes else cells
-
-
-def without(column: pl.Series, codes: Sequence[str]) -> pl.Series:
-    """The column with null in place of the codes."""
-    if not codes or column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
-        return column
-    cell = pl.first()
-    if column.dtype == pl.Float64:
-        is_code = cell.is_in(as_numbers(codes))
-    else:
-        is_code = cell.cast(pl.String).str.strip_chars().is_in([*codes, *(f"{code}.0" for code in codes)])
-    return column.to_frame().select(pl.when(~is_code).then(cell)).to_series()
 
 
 class CodeCheck:
@@ -149,7 +116,3 @@ def _is_usual(value: float) -> bool:
 def _written(value: float) -> str:
     """Seven digits hide the rounding of a code such as -99.9 that was kept as float32."""
     return str(float(value)).removesuffix(".0") if value.is_integer() else f"{value:#.7g}".rstrip("0")
-
-
-def as_numbers(texts: Sequence[str]) -> list[float]:
-    return pl.Series(texts, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list()

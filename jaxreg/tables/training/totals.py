@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.tables import Block
+from jaxreg.tables.sources.table import Block
 
 _SHORT_TABLE = 10
 

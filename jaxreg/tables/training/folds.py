@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxreg.cli.scanner import KEY
-from jaxreg.cli.training import Training
+from jaxreg.tables.training.scanner import KEY
+from jaxreg.tables.training.table import Training
 
 FOLDS = 10
 _DEALS = 10_000

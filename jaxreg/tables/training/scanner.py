@@ -2,20 +2,21 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.cells import CellReader, UnreadableCell
-from jaxreg.cli.encoding import MAX_FEATURES
-from jaxreg.cli.levels import levels_in, require_one_case
-from jaxreg.cli.missing import CodeCheck, as_numbers, by_column
-from jaxreg.cli.options import DataOptions
-from jaxreg.cli.progress import progress
-from jaxreg.cli.roles import assign_roles
-from jaxreg.cli.tables import Block, Table, read_ahead
-from jaxreg.cli.totals import TotalsCheck
+from jaxreg.tables.cells.levels import levels_in, require_one_case
+from jaxreg.tables.cells.missing import as_numbers, by_column
+from jaxreg.tables.cells.reader import CellReader, UnreadableCell
+from jaxreg.tables.cells.undeclared_codes import CodeCheck
+from jaxreg.tables.encoding import MAX_FEATURES
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources.table import Block, Table, read_ahead
+from jaxreg.tables.training.roles import assign_roles
+from jaxreg.tables.training.totals import TotalsCheck
 
 MAX_LEVELS = 1000
 _LOG_RULE = "--log-target needs a target above zero, or one of the --missing-codes"
@@ -24,8 +25,15 @@ _LOG_RULE = "--log-target needs a target above zero, or one of the --missing-cod
 TARGET, WEIGHT, KEY, FIRST_COLUMN = range(4)
 
 
+# Given the name of a task, a context whose value is called with the fraction done.
+ShowProgress = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+
+
 class Scanner:
-    def __init__(self, table: Table, options: DataOptions) -> None:
+    """Reads a training table as raw blocks, as often as asked. A level keeps its code from one pass to the next."""
+
+    def __init__(self, table: Table, options: DataOptions, progress: ShowProgress | None = None) -> None:
+        self._progress = progress or (lambda task: nullcontext(lambda fraction: None))
         self.table, self.options, self.roles = table, options, assign_roles(table, options)
         kinds = self.roles.features
         self.numbers = [name for name in kinds if kinds[name] != "text"]
@@ -51,7 +59,7 @@ class Scanner:
         names = (roles.target, roles.weights, roles.order_by, *self.numbers)
         check = CodeCheck([name if roles.measured.get(name or "") == "number" else None for name in names])
         self.dropped.clear()
-        with progress(task) as advance:
+        with self._progress(task) as advance:
             for block in map(self.reader.cleared, read_ahead(blocks)):
                 measured = self._measured(block)
                 totals.add(block, measured)

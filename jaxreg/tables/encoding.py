@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 import jaxreg
-from jaxreg.cli.options import Count, DateOrder, LetterCase
+from jaxreg.stored import stored
+from jaxreg.tables.options import Count, DateOrder, LetterCase
 
 MAX_FEATURES = 100_000
 BATCH_CELLS = 1 << 20
@@ -25,17 +26,20 @@ class _Measured(Column, frozen=True):
     flag_missing: bool  # whether a 0/1 feature says where it did
 
 
+@stored
 class Number(_Measured, frozen=True, tag="number"):
     unit: str = ""
     range: tuple[float, float] | None = None  # in training; a code for a missing value stands out against it
     missing_codes: tuple[str, ...] = ()
 
 
+@stored
 class Date(_Measured, frozen=True, tag="date"):
     order: DateOrder | None  # as the training file wrote its dates
     missing_codes: tuple[str, ...] = ()
 
 
+@stored
 class Category(Column, frozen=True, tag="category"):
     levels: list[str | None]  # the first is the reference, and has no feature; None is "missing"
     shares: list[float]  # of the training rows
@@ -47,6 +51,7 @@ class Category(Column, frozen=True, tag="category"):
             raise ValueError(f"{self.name!r} needs one share for each level")
 
 
+@stored
 class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The features, in order: monomials of the numbers and dates, their missing flags, then indicators."""
 

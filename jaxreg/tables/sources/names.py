@@ -4,6 +4,8 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from jaxreg.tables.messages import listed
+
 ROW_NAMES = "(row names)"
 MAX_COLUMNS = 50_000
 _INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}  # what R and pandas call their row labels
@@ -12,16 +14,6 @@ _INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}  # what R and pandas call
 def tidy(text: str) -> str:
     """One spelling for texts that look alike: composed accents, single spaces, no padding."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
-
-
-def listed(items: Iterable[str], limit: int = 8) -> str:
-    """The first few items, for a message."""
-    items = list(items)
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Header:

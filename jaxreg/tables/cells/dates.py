@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.options import DateOrder
+from jaxreg.tables.options import DateOrder
 
 _DATE = (
     r"^(?<day>[\w./, -]+?)"

@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from jaxreg.cli.encoding import Date
 from jaxreg.cli.fitting import Fitted
-from jaxreg.cli.names import counted, listed
-from jaxreg.cli.training import Training
+from jaxreg.tables.encoding import Date
+from jaxreg.tables.messages import counted, listed
+from jaxreg.tables.training.table import Training
 
 _NEAR_EXACT = 1e-3  # of the baseline's squared error
 _WIDE_GAP = 1.5  # held-out over training squared error

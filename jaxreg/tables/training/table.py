@@ -1,18 +1,17 @@
 """The training rows as features: kept in memory if they are few, and otherwise read again when needed."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.cli.census import Census
-from jaxreg.cli.encoding import BATCH_CELLS, Encoding, slices
-from jaxreg.cli.names import counted
-from jaxreg.cli.options import DataOptions
-from jaxreg.cli.scanner import FIRST_COLUMN, TARGET, WEIGHT, Scanner
-from jaxreg.cli.tables import Table
+from jaxreg.tables.encoding import BATCH_CELLS, Encoding, slices
+from jaxreg.tables.messages import counted
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources.table import Table
+from jaxreg.tables.training.column_statistics import Census
+from jaxreg.tables.training.encoder import Encoder, Rows
+from jaxreg.tables.training.scanner import FIRST_COLUMN, Scanner, ShowProgress
 
 SMALL_CELLS = 1 << 22
 MAX_CELLS = 500_000_000  # 4 GB
@@ -34,42 +33,11 @@ def is_wide(n: int, p: int) -> bool:
     return n <= _SUMMARY_ROWS * p
 
 
-class Rows(NamedTuple):
-    X: np.ndarray  # (rows, features)
-    y: np.ndarray
-    weights: np.ndarray | None
-
-
-class Encoder:
-    """Applies an encoding to a scanner's raw blocks."""
-
-    def __init__(self, scanner: Scanner, encoding: Encoding) -> None:
-        self.encoding, self._weighted = encoding, scanner.roles.weights is not None
-        self.names = [name for name, _ in encoding.features()]
-        if len(set(self.names)) < len(self.names):
-            [(name, _)] = Counter(self.names).most_common(1)
-            raise ValueError(f"two features would be named {name!r}; rename the column or the level")
-        position = {name: at for at, name in enumerate([*scanner.numbers, *scanner.codes])}
-        self._used = [position[column.name] for column in encoding.columns]
-        self._final_codes = []
-        for category in encoding.categories:
-            code = {text: at for at, text in enumerate(category.levels)}
-            self._final_codes.append(np.array([code[text] for text in scanner.codes[category.name]]))
-
-    def __call__(self, raw: np.ndarray) -> Rows:
-        columns = raw[FIRST_COLUMN:]
-        if self._final_codes or len(self._used) < len(columns):
-            columns = columns[self._used]
-        for at, codes in enumerate(self._final_codes, len(self.encoding.numbers)):
-            columns[at] = codes[columns[at].astype(int)]
-        return Rows(self.encoding.matrix(columns), raw[TARGET], raw[WEIGHT] if self._weighted else None)
-
-
 class Training:
     """Run `first_pass` to its end before using the rest."""
 
-    def __init__(self, table: Table, options: DataOptions) -> None:
-        self.table, self.options, self.scanner = table, options, Scanner(table, options)
+    def __init__(self, table: Table, options: DataOptions, progress: ShowProgress | None = None) -> None:
+        self.table, self.options, self.scanner = table, options, Scanner(table, options, progress)
         self.roles, self.census = self.scanner.roles, Census(self.scanner)
         self._kept: list[np.ndarray] | None = []
 

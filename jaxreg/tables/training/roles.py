@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from jaxreg.cli import missing
-from jaxreg.cli.cells import Kind, kinds_in
-from jaxreg.cli.names import ROW_NAMES
-from jaxreg.cli.options import DataOptions, LetterCase
-from jaxreg.cli.tables import Table
+from jaxreg.tables.cells import missing
+from jaxreg.tables.cells.kinds import Kind, kinds_in
+from jaxreg.tables.options import DataOptions, LetterCase
+from jaxreg.tables.sources.names import ROW_NAMES
+from jaxreg.tables.sources.table import Table
 
 
 @dataclass(frozen=True)

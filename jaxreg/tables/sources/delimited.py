@@ -15,11 +15,12 @@ import charset_normalizer
 import numpy as np
 import polars as pl
 
-from jaxreg.cli import headers
-from jaxreg.cli.headers import Known
-from jaxreg.cli.layout import find_layout, records, without_header
-from jaxreg.cli.names import Header, counted
-from jaxreg.cli.options import Reading
+from jaxreg.tables.messages import counted
+from jaxreg.tables.options import Reading
+from jaxreg.tables.sources import headers
+from jaxreg.tables.sources.headers import Known
+from jaxreg.tables.sources.layout import find_layout, records, without_header
+from jaxreg.tables.sources.names import Header
 
 BLOCK_BYTES = 8 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -10,9 +10,10 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import jaxreg
-from jaxreg.cli.encoding import BATCH_CELLS, slices
-from jaxreg.cli.folds import FOLDS, Folds, plan_folds, shuffled
-from jaxreg.cli.training import Encoder, Rows, Training, is_wide, keeps_rows
+from jaxreg.tables.encoding import BATCH_CELLS, slices
+from jaxreg.tables.training.encoder import Encoder, Rows
+from jaxreg.tables.training.folds import FOLDS, Folds, plan_folds, shuffled
+from jaxreg.tables.training.table import Training, is_wide, keeps_rows
 
 _THREADED_WIDTH = 500
 
@@ -46,11 +47,12 @@ class InMemory:
         X, y, weights = self._take(folds)
         return np.average((y - X @ model.coef - model.intercept) ** 2, weights=weights, returned=True)
 
-    def cross_validate(self, l1_ratio: float) -> "jaxreg.CrossValidation":
+    def with_folds(self) -> Arguments:
+        """The data and the folds, for `cross_validate`."""
         folds: Any = self._labels
         if self.folds.ordered:
             folds = [[np.flatnonzero(np.isin(folds, side)) for side in split] for split in self.folds.splits]
-        return jaxreg.cross_validate(**self.whole(), l1_ratio=l1_ratio, folds=folds)
+        return self.whole() | {"folds": folds}
 
     def _take(self, folds: Sequence[int]) -> Rows:
         (X, y, weights), inside = self._rows, np.isin(self._labels, folds)
@@ -81,9 +83,9 @@ class Summarised:
         errors = [part.mean_squared_error(model) for part in parts]
         return np.average(errors, weights=[part.weight for part in parts], returned=True)
 
-    def cross_validate(self, l1_ratio: float) -> "jaxreg.CrossValidation":
+    def with_folds(self) -> Arguments:
         splits: Arguments = {"folds": self.folds.splits} if self.folds.ordered else {}
-        return jaxreg.cross_validate(self._summaries, l1_ratio=l1_ratio, **splits)
+        return {"X": self._summaries} | splits
 
     def _merged(self, folds: Sequence[int]) -> "jaxreg.Summary":
         first, *others = (self._summaries[fold] for fold in folds)

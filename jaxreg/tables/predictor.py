@@ -1,107 +1,38 @@
-"""A fitted model with its encoding: the model file, and predictions from a table."""
+"""Predictions from a table, block by block, with notes on what had to be assumed."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 import polars as pl
 
-import jaxreg
-from jaxreg.cli import files, missing
-from jaxreg.cli.cells import CellReader, Kind
-from jaxreg.cli.encoding import BATCH_CELLS, UNSEEN, Date, Encoding, Number, slices
-from jaxreg.cli.headers import Known
-from jaxreg.cli.levels import folded, levels_in
-from jaxreg.cli.names import counted, listed
-from jaxreg.cli.options import DateOrder, Decimal, ModelName, Reading
-from jaxreg.cli.tables import Block, Table, open_files, open_frame, read_ahead
+from jaxreg.tables.cells import missing
+from jaxreg.tables.cells.kinds import Kind
+from jaxreg.tables.cells.levels import folded, levels_in
+from jaxreg.tables.cells.reader import CellReader
+from jaxreg.tables.cells.undeclared_codes import CodeCheck
+from jaxreg.tables.encoding import BATCH_CELLS, UNSEEN, Date, Number, slices
+from jaxreg.tables.messages import counted, listed
+from jaxreg.tables.options import Reading
+from jaxreg.tables.sources.headers import Known
+from jaxreg.tables.sources.opening import open_files
+from jaxreg.tables.sources.table import Block, Table, read_ahead
 
-FORMAT = "jaxreg-model"
-VERSION = 2  # adds only keys with defaults, which mean what version 1 did
-
-
-class _Stamp(msgspec.Struct, frozen=True):
-    format: str
-    version: int
+if TYPE_CHECKING:
+    from jaxreg.tables.model import Model
 
 
-class Model(_Stamp, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What `jaxreg fit` saves. `coef` maps each feature's name to its coefficient."""
-
-    model: ModelName
-    target: str
-    log_target: bool
-    lam: float
-    l1_ratio: float
-    n_rows: int
-    intercept: float
-    coef: dict[str, float]
-    encoding: Encoding
-    columns: tuple[str, ...] = ()  # of the training table, in order
-    header: bool = True  # whether it had one
-
-    def __post_init__(self) -> None:
-        if self.coef.keys() != {name for name, _ in self.encoding.features()}:
-            raise ValueError("the coefficients do not match the encoding")
-
-    def __repr__(self) -> str:
-        return f"Model({self.model}, target={self.target!r}, features={len(self.coef)}, lam={self.lam:g})"
-
-    def predict(
-        self,
-        table: Any,
-        *,
-        separator: str | None = None,
-        encoding: str | None = None,
-        decimal: Decimal | None = None,
-        dates: DateOrder | None = None,
-        header: bool | None = None,
-        missing_codes: Sequence[str | float] = (),
-    ) -> np.ndarray:
-        """(rows,) predictions for a file, a glob, a data frame or a dict of columns, matched by name.
-
-        Warns of what it had to assume, as for a level that training did not see.
-        """
-        if isinstance(missing_codes, str):
-            raise TypeError(f"missing_codes must be a list, as in [{missing_codes!r}]")
-        reading = Reading(separator, encoding, decimal, dates, header, tuple(missing_codes))
-        is_path = isinstance(table, str | os.PathLike)
-        predictor = Predictor(self)
-        blocks = predictor.blocks(self.open_files([table], reading) if is_path else open_frame(table, reading))
-        predictions = np.concatenate([np.empty(0), *(values for _, values in blocks)])
-        for note in predictor.notes():
-            warnings.warn(note, jaxreg.JaxregWarning, stacklevel=2)
-        return predictions
-
-    def open_files(self, patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
-        """The table to predict from. Columns with no header are named as those of training."""
-        return open_files(patterns, reading, Known(self.columns, self.target, self.header))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        files.write(Path(path), msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """The model in a file that `jaxreg fit --out` wrote."""
-    content = Path(path).read_bytes()
-    try:
-        stamp = msgspec.json.decode(content, type=_Stamp)
-        if stamp.format == FORMAT and 1 <= stamp.version <= VERSION:
-            return msgspec.json.decode(content, type=Model)
-    except msgspec.DecodeError as error:
-        raise ValueError(f"{path} is not a jaxreg model file: {error}") from None
-    raise ValueError(f"{path} is version {stamp.version} of {stamp.format!r}; this jaxreg reads {FORMAT} 1 and 2")
+def open_for_prediction(model: "Model", patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
+    """The table in some files. Columns with no header are named as those of training."""
+    return open_files(patterns, reading, Known(model.columns, model.target, model.header))
 
 
 class Predictor:
     """Predicts block by block, and keeps count of what it had to assume."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: "Model") -> None:
         self.model = model
         self._coef = np.array([model.coef[name] for name, _ in model.encoding.features()])
         self._filled: Counter[str] = Counter()
@@ -111,7 +42,7 @@ class Predictor:
         self._recased: dict[str, str] = {}
         numbers = model.encoding.numbers
         self._ranges = {c.name: c.range for c in numbers if isinstance(c, Number) and c.range}
-        self._check = missing.CodeCheck([c.name if c.name in self._ranges else None for c in numbers])
+        self._check = CodeCheck([c.name if c.name in self._ranges else None for c in numbers])
         ends = np.reshape([self._ranges.get(c.name, (0, 0)) for c in numbers], (-1, 2))
         self._check.add(np.linspace(ends[:, 0], ends[:, 1], 10, axis=1))  # for even one row to stand out against
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.cells import as_text, level
-from jaxreg.cli.numerals import FEW_LEVELS
+from jaxreg.tables.cells.numerals import FEW_LEVELS
+from jaxreg.tables.cells.text import as_text, level
 
 _MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
 _DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}|^(q[1-4]\W|[1-4]q)\d\d$")

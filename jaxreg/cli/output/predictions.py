@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from jaxreg.cli import files
-from jaxreg.cli.cells import as_text
-from jaxreg.cli.model import Model, Predictor
-from jaxreg.cli.progress import progress
-from jaxreg.cli.tables import Table
+from jaxreg.cli.output.progress import progress
+from jaxreg.tables import saving
+from jaxreg.tables.cells.text import as_text
+from jaxreg.tables.model import Model
+from jaxreg.tables.predictor import Predictor
+from jaxreg.tables.sources.table import Table
 
 COLUMN = "prediction"
 
@@ -25,7 +26,7 @@ def write_predictions(model: Model, table: Table, out: Path | None, keep: Sequen
     names = _inert(pl.Series([*keep, COLUMN]))
     header = names.to_frame().transpose().write_csv(include_header=False).encode()
     with (
-        files.replacing(out) if out else nullcontext(sys.stdout.buffer) as file,
+        saving.replacing(out) if out else nullcontext(sys.stdout.buffer) as file,
         progress("Predicting", show=bool(out) or not sys.stdout.isatty()) as advance,
     ):
         for block, values in predictor.blocks(table, also=keep):

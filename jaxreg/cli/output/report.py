@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxreg import plots
-from jaxreg.cli.design import Design
 from jaxreg.cli.fitting import Fitted
-from jaxreg.cli.names import counted
-from jaxreg.cli.page import Chart, Section, printable
-from jaxreg.cli.training import Training
+from jaxreg.cli.output.page import Chart, Section, printable
+from jaxreg.tables.messages import counted
+from jaxreg.tables.training.design import Design
+from jaxreg.tables.training.table import Training
 
 _SHORT_LIST = 30
 _POINTS = 5000

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from jaxreg.cli.options import Decimal
+from jaxreg.tables.options import Decimal
 
 FEW_LEVELS = 10
 _FEW_UNITS = 3

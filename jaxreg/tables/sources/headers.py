@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.cli.names import counted, tidy
+from jaxreg.tables.messages import counted
+from jaxreg.tables.sources.names import tidy
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _GAPS = {"", "na", "n/a", "nan", "null", "?"}

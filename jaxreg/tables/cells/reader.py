@@ -1,67 +1,16 @@
-"""What the text in a cell means: a number, a date, a category or nothing."""
+"""Columns of numbers and dates as floats, with an error that names any cell that cannot be read."""
 
 import math
 import re
 from collections.abc import Sequence
-from itertools import compress
-from typing import Literal
 
-import numpy as np
 import polars as pl
 
-from jaxreg.cli import dates, missing, numerals
-from jaxreg.cli.names import tidy
-from jaxreg.cli.options import DateOrder, Decimal, Reading
-from jaxreg.cli.tables import Block, Part
-
-Kind = Literal["number", "date", "text"]
-
-_NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
-# These last can be categories, but not numbers.
-_NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
-_SAMPLE_CELLS = 5000
-
-
-def as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
-        raise ValueError(f"column {column.name!r} has the type {column.dtype}; leave it out with --drop")
-    return column.cast(pl.String)
-
-
-def level(text: str | None) -> str | None:
-    """The category that a cell names, or None where it is missing."""
-    if text is None or (text := tidy(text)) in _NO_TEXT:
-        return None
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text)  # a column of codes is saved as floats once one is missing
-
-
-def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
-    """What most cells of each column hold. A column whose cells are all missing is left out."""
-    maybe_numbers = cells.select(pl.selectors.string() | pl.selectors.numeric())  # all at once: columns may be many
-    values = maybe_numbers.cast(pl.Float64, strict=False).to_numpy()
-    finite = dict(zip(maybe_numbers.columns, np.isfinite(values).sum(axis=0), strict=True))
-    maybe_days = set(compress(finite, dates.start_with_a_year(values[:_SAMPLE_CELLS])))
-
-    def kind(column: pl.Series) -> Kind | None:
-        if column.name in maybe_days and dates.are_dates(_sample(column), share=0.9):
-            return "date"
-        if 2 * finite.get(column.name, 0) > len(column) - column.null_count():
-            return "number"
-        if (text := _sample(column)).is_empty():
-            return None
-        if 2 * text.str.contains("[0-9]").sum() <= len(text):
-            return "number" if column.dtype.is_numeric() else "text"
-        if 2 * text.str.contains(numerals.ANY_NUMBER).sum() > len(text):
-            return "number"
-        return "date" if dates.are_dates(text) else "number" if numerals.are_amounts(text) else "text"
-
-    return {column.name: found for column in cells if (found := kind(column))}
-
-
-def _sample(column: pl.Series) -> pl.Series:
-    return _present(as_text(column)).drop_nulls().head(_SAMPLE_CELLS)
+from jaxreg.tables.cells import dates, missing, numerals
+from jaxreg.tables.cells.kinds import SAMPLE_CELLS, Kind
+from jaxreg.tables.cells.text import as_text, stripped
+from jaxreg.tables.options import DateOrder, Decimal, Reading
+from jaxreg.tables.sources.table import Block, Part
 
 
 class CellReader:
@@ -114,7 +63,7 @@ class CellReader:
         for at, (raw, values) in enumerate(zip(cells, columns, strict=True)):
             units = None
             if raw.dtype == pl.String and (decimal == "comma" or values.null_count() > raw.null_count()):
-                text = _present(raw)
+                text = stripped(raw)
                 values = numerals.parse(text, decimal)
                 if values.null_count() > text.null_count():
                     parts = numerals.split_units(text)
@@ -156,7 +105,7 @@ class CellReader:
             return "point"
         text = pl.concat(columns).drop_nulls()
         text = text.filter(text.str.contains_any([".", ","]))
-        text = _present(text.gather_every(1 + len(text) // _SAMPLE_CELLS))
+        text = stripped(text.gather_every(1 + len(text) // SAMPLE_CELLS))
         point, comma = (text.str.contains(pattern) for pattern in numerals.NUMBER.values())
         money = first = pl.repeat(False, len(text), eager=True)
         if not (point | comma).all():
@@ -172,9 +121,9 @@ class CellReader:
             self._decimal[block.part] = "point"
             # Semicolons come from places where 1.234 is a whole number. So may €1.234, while $1,234 is one.
             if block.part.separator == ";" or (not sign_first if "," in value else is_money):
-                column = next(column for column in columns if (_present(column) == value).any())
+                column = next(column for column in columns if (stripped(column) == value).any())
                 raise ValueError(
-                    f"{block.cell((_present(column) == value).arg_true()[0], column.name)}: the mark in "
+                    f"{block.cell((stripped(column) == value).arg_true()[0], column.name)}: the mark in "
                     f"{value!r} could be decimal or for thousands. Pass --decimal point or --decimal comma"
                 )
         return "point"
@@ -183,7 +132,7 @@ class CellReader:
         if (days := dates.iso_days(raw := block.cells.get_column(name))) is not None:
             return days
         raw = as_text(raw)
-        text = _present(raw)
+        text = stripped(raw)
         order = self.reading.dates or self._dates.get((block.part, name))
         if order:
             days = dates.days(text, order)
@@ -231,9 +180,3 @@ def _require_likely_years(block: Block, days: pl.Series) -> None:
             raise ValueError(
                 f"{block.cell(row, raw.name)}: the century of {raw[row]!r} is in doubt; write years with four digits"
             )
-
-
-def _present(text: pl.Series) -> pl.Series:
-    """Cells without their padding, and null where they mark a missing value."""
-    cell = pl.first().str.strip_chars().str.replace_many(["−", "–"], ["-", "-"])
-    return text.to_frame().select(pl.when(~cell.str.to_lowercase().is_in(_NO_NUMBER)).then(cell)).to_series()

@@ -6,11 +6,11 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from jaxreg.cli.encoding import MAX_FEATURES, Category, Date, Encoding, Number
-from jaxreg.cli.levels import look_like_numbers, require_one_case
-from jaxreg.cli.names import listed
-from jaxreg.cli.numerals import FEW_LEVELS
-from jaxreg.cli.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
+from jaxreg.tables.cells.levels import look_like_numbers, require_one_case
+from jaxreg.tables.cells.numerals import FEW_LEVELS
+from jaxreg.tables.encoding import MAX_FEATURES, Category, Date, Encoding, Number
+from jaxreg.tables.messages import listed
+from jaxreg.tables.training.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
 
 _MAX_KEYS = 50_000
 

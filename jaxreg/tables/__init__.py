@@ -1,0 +1,5 @@
+"""From files and data frames to a design matrix, and the model that predicts from them.
+
+`sources` gives blocks of cells, `cells` says what they mean, and `training` learns an `Encoding` from them.
+JAX is imported only inside the functions that need it, so that prediction starts quickly.
+"""

@@ -1,0 +1,40 @@
+"""Whether a column holds numbers, dates or text."""
+
+from itertools import compress
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from jaxreg.tables.cells import dates, numerals
+from jaxreg.tables.cells.text import as_text, stripped
+
+Kind = Literal["number", "date", "text"]
+SAMPLE_CELLS = 5000
+
+
+def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
+    """What most cells of each column hold. A column whose cells are all missing is left out."""
+    maybe_numbers = cells.select(pl.selectors.string() | pl.selectors.numeric())  # all at once: columns may be many
+    values = maybe_numbers.cast(pl.Float64, strict=False).to_numpy()
+    finite = dict(zip(maybe_numbers.columns, np.isfinite(values).sum(axis=0), strict=True))
+    maybe_days = set(compress(finite, dates.start_with_a_year(values[:SAMPLE_CELLS])))
+
+    def kind(column: pl.Series) -> Kind | None:
+        if column.name in maybe_days and dates.are_dates(_sample(column), share=0.9):
+            return "date"
+        if 2 * finite.get(column.name, 0) > len(column) - column.null_count():
+            return "number"
+        if (text := _sample(column)).is_empty():
+            return None
+        if 2 * text.str.contains("[0-9]").sum() <= len(text):
+            return "number" if column.dtype.is_numeric() else "text"
+        if 2 * text.str.contains(numerals.ANY_NUMBER).sum() > len(text):
+            return "number"
+        return "date" if dates.are_dates(text) else "number" if numerals.are_amounts(text) else "text"
+
+    return {column.name: found for column in cells if (found := kind(column))}
+
+
+def _sample(column: pl.Series) -> pl.Series:
+    return stripped(as_text(column)).drop_nulls().head(SAMPLE_CELLS)

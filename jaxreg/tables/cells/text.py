@@ -1,0 +1,32 @@
+"""A cell as text, and the spellings that always mean a missing value."""
+
+import re
+
+import polars as pl
+
+from jaxreg.tables.sources.names import tidy
+
+_NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
+# These last can be categories, but not numbers.
+_NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+        raise ValueError(f"column {column.name!r} has the type {column.dtype}; leave it out with --drop")
+    return column.cast(pl.String)
+
+
+def level(text: str | None) -> str | None:
+    """The category that a cell names, or None where it is missing."""
+    if text is None or (text := tidy(text)) in _NO_TEXT:
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)  # a column of codes is saved as floats once one is missing
+
+
+def stripped(text: pl.Series) -> pl.Series:
+    """Cells without their padding, and null where they mark a missing value."""
+    cell = pl.first().str.strip_chars().str.replace_many(["−", "–"], ["-", "-"])
+    return text.to_frame().select(pl.when(~cell.str.to_lowercase().is_in(_NO_NUMBER)).then(cell)).to_series()

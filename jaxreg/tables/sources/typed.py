@@ -1,0 +1,37 @@
+"""Parquet files and data frames, whose columns come with their types."""
+
+from collections.abc import Callable, Collection, Iterator
+
+import numpy as np
+import polars as pl
+
+from jaxreg.tables.sources.names import Header
+
+_BLOCK_CELLS = 1 << 20
+
+
+class TypedTable:
+    """A Parquet file or a data frame."""
+
+    unit = "row"
+    separator = None
+    has_header, header_in_doubt = True, False
+
+    def __init__(self, source: str, frame: pl.LazyFrame) -> None:
+        self.frame = frame
+        try:
+            self.header = Header(source, frame.collect_schema().names())
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(f"{source} cannot be read: {error}") from None
+
+    def pieces(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the number of each row, and the share of the table read so far."""
+        done, block_rows = 0, max(_BLOCK_CELLS // len(self.header.names), 1000)
+        try:
+            total = self.frame.select(pl.len()).collect().item()
+            for cells in self.frame.collect_batches(chunk_size=block_rows):
+                cells.columns = self.header.names
+                yield cells, done + 1 + np.arange(cells.height), (done + cells.height) / max(total, 1)
+                done += cells.height
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(f"{self.header.source} cannot be read: {error}") from None

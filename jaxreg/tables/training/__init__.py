@@ -1,0 +1,1 @@
+"""From a training table to an encoding, folds and a design matrix."""
