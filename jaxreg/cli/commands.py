@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from jaxreg.cli.flags import build_parser
+from jaxreg.cli.flags import as_flag, build_parser
 from jaxreg.cli.options import CompareOptions, FitOptions
 from jaxreg.cli.output.page import printable
 from jaxreg.cli.output.paths import check_outputs
 from jaxreg.core.console import encodable
 from jaxreg.tables import saving
+from jaxreg.tables.messages import options_spelled
 from jaxreg.tables.options import DataOptions, Options, Reading
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def execute(arguments: Sequence[str]) -> int:
         parser.print_help()
         return 2
     try:
-        {"fit": _fit, "predict": _predict, "compare": _compare, "run": _run}[flags.command](flags)
+        with options_spelled(as_flag):
+            {"fit": _fit, "predict": _predict, "compare": _compare, "run": _run}[flags.command](flags)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has left, as `head` does
@@ -96,7 +98,7 @@ def _from_flags(kind: type[T], flags: Namespace) -> T:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         reason, _, key = str(error).replace("`", "").partition(" - at $.")
-        raise ValueError(f"--{key.replace('_', '-')}: {reason.lower()}" if key else reason) from None
+        raise ValueError(f"{as_flag(key, None)}: {reason.lower()}" if key else reason) from None
 
 
 def _deliver(outcome: "Outcome", flags: Namespace) -> None:

@@ -1,9 +1,11 @@
 """The commands' flags. Each has the name of the config key that it sets."""
 
 import argparse
+import shlex
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from jaxreg.tables.messages import OptionValue
 from jaxreg.tables.options import DateOrder, Decimal, Missing, ModelName
 
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
@@ -13,6 +15,14 @@ _VALUES: dict[str, Any] = _COLUMNS | {"metavar": "[COL=]VALUE"}
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}. See '{self.prog} --help'.\n")
+
+
+def as_flag(name: str, value: OptionValue) -> str:
+    """An option as it is typed in a shell."""
+    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    if value is None or isinstance(value, bool):
+        return flag
+    return shlex.join([flag, *([value] if isinstance(value, str) else value)])
 
 
 def build_parser() -> argparse.ArgumentParser:

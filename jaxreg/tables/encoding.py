@@ -62,10 +62,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.width > MAX_FEATURES:
             count = f"{self.width:,}" if self.width < 1e15 else "over 10^15"
-            raise ValueError(
-                f"the columns expand to {count} features; the limit is {MAX_FEATURES:,}. "
-                "Lower --degree, or choose fewer columns with --features or --drop"
-            )
+            raise ValueError(f"the columns expand to {count} features; the limit is {MAX_FEATURES:,}")
 
     @property
     def columns(self) -> list[Number | Date | Category]:

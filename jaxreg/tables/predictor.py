@@ -14,7 +14,7 @@ from jaxreg.tables.cells.levels import folded, levels_in
 from jaxreg.tables.cells.reader import CellReader
 from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import BATCH_CELLS, UNSEEN, Date, Number, slices
-from jaxreg.tables.messages import counted, listed
+from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.options import Reading
 from jaxreg.tables.sources.headers import Known
 from jaxreg.tables.sources.opening import open_files
@@ -76,7 +76,8 @@ class Predictor:
             where = listed(f"{name} ({unit})" for name, unit in self._assumed_units.items())
             notes.append(f"Numbers with no unit were taken to be in the unit of training: {where}.")
         if found := self._check.findings(lambda name, x: self._ranges[name][0] <= x <= self._ranges[name][1]):
-            notes.append("{}. Pass --missing-codes {} if so.".format(*found))
+            sentence, codes = found
+            notes.append(f"{sentence}. Pass {option('missing_codes', codes)} if so.")
         if self._recased:
             where = listed(f"{name} (such as {text!r})" for name, text in self._recased.items())
             notes.append(f"Levels in another letter case were read as those of training: {where}.")

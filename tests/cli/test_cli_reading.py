@@ -115,8 +115,8 @@ REFUSED = {
     "word in the target": (CLEAN.replace("-2", "#DIV/0!"), "line 3, column 'y': '#DIV/0!' is not a number"),
     "infinity": (CLEAN.replace("22.25", "inf"), "line 3, column 'size': 'inf' is not a finite"),
     "two decimal marks": ("x;y\n1,5;1\n2,5;2\n3.5;4\n", "line 4, column 'x': '3.5' is not a number with a"),
-    "thousands or decimals": ("x;y\n1.234;1\n2.500;2\n", "line 2, column 'x'.*--decimal"),
-    "day or month": ("x,y\n01/02/2024,1\n03/04/2024,2\n", "line 2, column 'x'.*--dates"),
+    "thousands or decimals": ("x;y\n1.234;1\n2.500;2\n", "line 2, column 'x'.*Pass decimal="),
+    "day or month": ("x,y\n01/02/2024,1\n03/04/2024,2\n", "line 2, column 'x'.*Pass dates="),
     "impossible date": ("x,y\n2024-01-01,1\n2024-02-30,2\n2024-03-01,2\n", "line 3.*'2024-02-30' is not a"),
     "short header": ("x,y\n1.5,2,3\n2.5,3,4\n", "the header has 2 names but the rows have 3 fields"),
     "totals": (CLEAN + "1263.75,Total,10.5\n", "line 6 holds the totals"),
@@ -124,7 +124,7 @@ REFUSED = {
     "mistyped column": (CLEAN.replace(",y", ",yy"), "no column 'y'. Did you mean 'yy'"),
     "header only": (LINES[0], "no rows below its header"),
     "empty": ("", "the file is empty"),
-    "utf-16 without a bom": (CLEAN.encode("utf-16-le"), "--encoding utf-16-le"),
+    "utf-16 without a bom": (CLEAN.encode("utf-16-le"), 'encoding="utf-16-le"'),
     "too many columns": ("y" + ",x" * 50_000 + "\n", "50,001 columns; the limit is 50,000"),
 }
 
@@ -234,7 +234,7 @@ def test_a_very_long_header_above_decimal_commas():
 
 
 def test_two_marks_that_fit_equally_well_are_a_doubt(read):
-    with pytest.raises(ValueError, match="say which with --separator"):
+    with pytest.raises(ValueError, match="say which with `separator`"):
         read("a|b;y\n1|2;3\n4|5;6\n")
 
 

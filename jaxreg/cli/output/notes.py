@@ -1,14 +1,13 @@
 """What a user should be told: what was done to the data, and what looks wrong with the fit."""
 
 import re
-import shlex
 from collections import defaultdict
 
 import numpy as np
 
 from jaxreg.cli.fitting import Fitted
 from jaxreg.tables.encoding import Date
-from jaxreg.tables.messages import counted, listed
+from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.training.table import Training
 
 _NEAR_EXACT = 1e-3  # of the baseline's squared error
@@ -78,7 +77,7 @@ def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]
     if (dates := training.roles.dates) and not key:
         notes.append(
             f"The rows were shuffled for validation, though the table has dates. If the model is to predict "
-            f"later rows, the held-out error flatters it: pass --order-by {shlex.quote(dates[0])}."
+            f"later rows, the held-out error flatters it: pass {option('order_by', dates[0])}."
         )
     if identifiers := [x.name for x in training.encoding.numbers if re.search(r"(?i)(^|[ _.])id$", x.name)]:
         notes.append(f"An identifier seems to be used as a number: {listed(identifiers)}. --drop leaves it out.")

@@ -8,6 +8,7 @@ import polars as pl
 
 from jaxreg.tables.cells import dates, numerals
 from jaxreg.tables.cells.text import as_text, stripped
+from jaxreg.tables.messages import option
 
 Kind = Literal["number", "date", "text"]
 SAMPLE_CELLS = 5000
@@ -37,4 +38,4 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
 
 
 def _sample(column: pl.Series) -> pl.Series:
-    return stripped(as_text(column)).drop_nulls().head(SAMPLE_CELLS)
+    return stripped(as_text(column, f"leave it out with {option('drop')}")).drop_nulls().head(SAMPLE_CELLS)

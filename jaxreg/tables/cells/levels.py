@@ -1,7 +1,6 @@
 """The levels of a text column, and the signs that they are not what the user means."""
 
 import re
-import shlex
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,6 +8,7 @@ import polars as pl
 
 from jaxreg.tables.cells.numerals import FEW_LEVELS
 from jaxreg.tables.cells.text import as_text, level
+from jaxreg.tables.messages import option
 
 _MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
 _DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}|^(q[1-4]\W|[1-4]q)\d\d$")
@@ -32,8 +32,8 @@ def require_one_case(name: str, levels: Iterable[str | None]) -> None:
     for text in sorted(filter(None, levels)):
         if (other := spellings.setdefault(text.lower(), text)) != text:
             raise ValueError(
-                f"column {name!r} has both {other!r} and {text!r}. Pass --ignore-case {shlex.quote(name)} if they are "
-                f"one level, or --match-case {shlex.quote(name)} if they differ"
+                f"column {name!r} has both {other!r} and {text!r}. Pass {option('ignore_case', [name])} if they are "
+                f"one level, or {option('match_case', [name])} if they differ"
             )
 
 

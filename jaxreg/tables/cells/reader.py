@@ -9,6 +9,7 @@ import polars as pl
 from jaxreg.tables.cells import dates, missing, numerals
 from jaxreg.tables.cells.kinds import SAMPLE_CELLS, Kind
 from jaxreg.tables.cells.text import as_text, stripped
+from jaxreg.tables.messages import option
 from jaxreg.tables.options import DateOrder, Decimal, Reading
 from jaxreg.tables.sources.table import Block, Part
 
@@ -124,7 +125,8 @@ class CellReader:
                 column = next(column for column in columns if (stripped(column) == value).any())
                 raise ValueError(
                     f"{block.cell((stripped(column) == value).arg_true()[0], column.name)}: the mark in "
-                    f"{value!r} could be decimal or for thousands. Pass --decimal point or --decimal comma"
+                    f"{value!r} could be decimal or for thousands. "
+                    f"Pass {option('decimal', 'point')} or {option('decimal', 'comma')}"
                 )
         return "point"
 
@@ -144,7 +146,7 @@ class CellReader:
                 row = differ.arg_true()[0]
                 raise ValueError(
                     f"{block.cell(row, name)}: {raw[row]!r} could have the day or the month first. "
-                    "Pass --dates day-first or --dates month-first"
+                    f"Pass {option('dates', 'day-first')} or {option('dates', 'month-first')}"
                 )
             days = other if order == "month-first" else days
         if order:
@@ -166,7 +168,7 @@ def _require(block: Block, raw: pl.Series, readable: pl.Series, wanted: str) -> 
         row = (~readable).arg_true()[0]
         if not re.search(r"\d[.,]\d", str(raw[row])):
             wanted = wanted.split(" with ")[0]
-        cause = f"{str(raw[row])[:60]!r} is not {wanted}, nor one of the --missing-codes"
+        cause = f"{str(raw[row])[:60]!r} is not {wanted}, nor one of the {option('missing_codes')}"
         raise UnreadableCell(f"{block.cell(row, raw.name)}: {cause}", raw.name)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -35,8 +34,8 @@ class CodeCheck:
         ends = zip(self._low.tolist(), self._high.tolist(), strict=True)
         return {name: each for name, each in zip(self._names, ends, strict=True) if name}
 
-    def findings(self, is_real: Callable[[str, float], bool]) -> tuple[str, str] | None:
-        """What looks like a code and is not known to be real: a sentence, and the words that would declare it."""
+    def findings(self, is_real: Callable[[str, float], bool]) -> tuple[str, list[str]] | None:
+        """What looks like a code and is not known to be real: a sentence, and the items that would declare it."""
         found = []
         for name, values, *ends in zip(self._names, self._sample, self._low, self._high, strict=True):
             if name and ends[1] - ends[0] > 3 and any(map(_could_be_code, ends)):  # -1 to 2 has no room for a gap
@@ -50,7 +49,7 @@ class CodeCheck:
             f"about {rest[0]:g} to {rest[-1]:g}" + f" (and {len(found) - 1:,} more like it)" * (len(found) > 1)
         )
         items = (code if len(found) > 2 * _MOST_CODES else f"{name}={code}" for name, code, _ in found)
-        return sentence, shlex.join(dict.fromkeys(items))
+        return sentence, list(dict.fromkeys(items))
 
     def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
         if share == 1:

@@ -15,7 +15,7 @@ import charset_normalizer
 import numpy as np
 import polars as pl
 
-from jaxreg.tables.messages import counted
+from jaxreg.tables.messages import counted, option
 from jaxreg.tables.options import Reading
 from jaxreg.tables.sources import headers
 from jaxreg.tables.sources.headers import Known
@@ -93,7 +93,8 @@ class DelimitedFile:
         if self.header_in_doubt and not headers.could_be_names(names, rows):
             naming = "" if known else f" (the columns are then column1 to column{len(names)})"
             raise ValueError(
-                f"the first row looks like data, not names. Pass --no-header if it is{naming}, or else --header"
+                f"the first row looks like data, not names. Pass {option('header', False)} if it is{naming}, "
+                f"or else {option('header', True)}"
             )
         return True
 
@@ -106,7 +107,7 @@ class DelimitedFile:
         except UnicodeError:
             example = "utf-8" if codecs.lookup(encoding).name == "cp1252" else "cp1252"
             raise ValueError(
-                f"{self.path} is not {encoding} text; name its encoding, as in --encoding {example}"
+                f"{self.path} is not {encoding} text; name its encoding, as in {option('encoding', example)}"
             ) from None
         except (ValueError, LookupError, EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{self.path}: {error}") from None
@@ -157,7 +158,9 @@ def _refuse_binary(text: str, reading: Reading) -> None:
     controls = [found for found in re.findall(r"[\x00-\x08]", text.rstrip("\0")) if found != reading.separator]
     if len(controls) > 1 + len(text) / 100:
         if "\0\n\0" in text and "\0\0" not in text:
-            raise ValueError("this seems to be UTF-16 without a BOM; pass --encoding utf-16-le or utf-16-be")
+            raise ValueError(
+                f"this seems to be UTF-16 without a BOM; pass {option('encoding', 'utf-16-le')} or utf-16-be"
+            )
         raise ValueError("this is a binary file, not text; save the table as CSV or Parquet")
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from jaxreg.tables.messages import option
+
 Record = tuple[int, list[str]]  # the line that a row ends on, and its fields
 
 _SEPARATORS = ",;\t|"
@@ -66,7 +68,7 @@ def _sniff_separator(head: str) -> str:
     # Commas also occur within names and numbers, so they lose a tie.
     faults = {mark: (_short_rows("\n".join(lines), mark), mark == ",") for mark in candidates}
     if len(best := [mark for mark in candidates if faults[mark] == min(faults.values())]) > 1:
-        raise ValueError(f"the separator could be any of {best}; say which with --separator")
+        raise ValueError(f"the separator could be any of {best}; say which with {option('separator')}")
     return best[0]
 
 
@@ -122,6 +124,6 @@ def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
     if len(names) == 1 or len(set(labels)) < len(labels) or any(re.fullmatch(r"-?\d*\.\d+", x) for x in labels):
         raise ValueError(
             f"the header has {len(names)} names but the rows have {len(names) + 1} fields, and the first "
-            "field is not a row name. Add the missing name, or give the right --separator"
+            f"field is not a row name. Add the missing name, or give the right {option('separator')}"
         )
     return ["", *names]

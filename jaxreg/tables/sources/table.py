@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,8 +58,9 @@ class Table:
 
 def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
     """The same blocks, each parsed on another thread while the one before it is used."""
+    context = copy_context()  # so that errors on that thread spell options as the caller does
     with ThreadPoolExecutor(1) as pool:
-        coming = deque(pool.submit(next, blocks, None) for _ in range(_BLOCKS_AHEAD))
+        coming = deque(pool.submit(context.run, next, blocks, None) for _ in range(_BLOCKS_AHEAD))
         while block := coming.popleft().result():
-            coming.append(pool.submit(next, blocks, None))
+            coming.append(pool.submit(context.run, next, blocks, None))
             yield block

@@ -1,6 +1,5 @@
 """What the training rows hold, and the encoding that follows from it."""
 
-import shlex
 from itertools import islice
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 from jaxreg.tables.cells.levels import look_like_numbers, require_one_case
 from jaxreg.tables.cells.numerals import FEW_LEVELS
 from jaxreg.tables.encoding import MAX_FEATURES, Category, Date, Encoding, Number
-from jaxreg.tables.messages import listed
+from jaxreg.tables.messages import how_to_get_fewer_features, listed, option
 from jaxreg.tables.training.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
 
 _MAX_KEYS = 50_000
@@ -74,18 +73,20 @@ class Census:
             raise ValueError(
                 f"no column is left to predict {scanner.roles.target!r} from" + (reasons and f" ({reasons})")
             )
-        return Encoding(numbers, categories, scanner.options.degree)
+        try:
+            return Encoding(numbers, categories, scanner.options.degree)
+        except ValueError as error:  # too many features. A model file can raise this too, where the advice is no use
+            raise ValueError(f"{error}. {how_to_get_fewer_features()}") from None
 
     def _category(self, name: str) -> Category:
         roles, (_, weights) = self.scanner.roles, self._levels[name]
         share = dict(zip(self.scanner.codes[name], (weights / weights.sum()).tolist(), strict=True))
         levels = sorted(share, key=lambda text: (text is None, text))
         if name not in roles.categorical and look_like_numbers(levels):
-            quoted = shlex.quote(name)
             raise ValueError(
                 f"column {name!r} looks like dates or numbers in a form that cannot be read, such as {levels[0]!r}, "
-                f"and would become {len(levels) - 1:,} indicators. Pass --categorical {quoted} if they are labels, "
-                f"--numeric {quoted} if they are numbers with a unit, or write dates as 2024-01-31"
+                f"and would become {len(levels) - 1:,} indicators. Pass {option('categorical', [name])} if they are "
+                f"labels, {option('numeric', [name])} if they are numbers with a unit, or write dates as 2024-01-31"
             )
         if name not in roles.letter_case:
             require_one_case(name, levels)
@@ -109,5 +110,8 @@ class Census:
             return None
         count = f"over {MAX_LEVELS:,}" if self.scanner.overflowed(name) else f"{distinct:,}"
         if look_like_numbers(islice(codes, MAX_LEVELS)):
-            return f"codes, or dates or numbers (see --numeric) in an unknown form, with {count} different values"
+            return (
+                f"codes, or dates or numbers (see {option('numeric')}) in an unknown form, "
+                f"with {count} different values"
+            )
         return f"names or free text, with {count} different values"

@@ -6,6 +6,7 @@ import polars as pl
 
 from jaxreg.tables.cells import missing
 from jaxreg.tables.cells.kinds import Kind, kinds_in
+from jaxreg.tables.messages import option
 from jaxreg.tables.options import DataOptions, LetterCase
 from jaxreg.tables.sources.names import ROW_NAMES
 from jaxreg.tables.sources.table import Table
@@ -36,12 +37,12 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
     numeric, ignored, matched = map(header.find_all, (options.numeric, options.ignore_case, options.match_case))
     if both := {*numeric} & {*categorical}:
-        raise ValueError(f"{min(both)!r} cannot be both --numeric and --categorical")
+        raise ValueError(f"{min(both)!r} cannot be both {option('numeric')} and {option('categorical')}")
     if both := {*ignored} & {*matched}:
-        raise ValueError(f"{min(both)!r} cannot be in both --ignore-case and --match-case")
+        raise ValueError(f"{min(both)!r} cannot be in both {option('ignore_case')} and {option('match_case')}")
     letter_case: dict[str, LetterCase] = {name: "ignore" if name in ignored else "match" for name in ignored + matched}
     if order_by and group:
-        raise ValueError("validation can follow --order-by or --group, not both")
+        raise ValueError(f"validation can follow {option('order_by')} or {option('group')}, not both")
     if target in (*chosen, *categorical, weights):
         raise ValueError(f"{target!r} is the target, so it cannot also be a feature or the weights")
 

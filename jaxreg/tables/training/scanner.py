@@ -13,13 +13,13 @@ from jaxreg.tables.cells.missing import as_numbers, by_column
 from jaxreg.tables.cells.reader import CellReader, UnreadableCell
 from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import MAX_FEATURES
+from jaxreg.tables.messages import option
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Block, Table, read_ahead
 from jaxreg.tables.training.roles import assign_roles
 from jaxreg.tables.training.totals import TotalsCheck
 
 MAX_LEVELS = 1000
-_LOG_RULE = "--log-target needs a target above zero, or one of the --missing-codes"
 
 # A raw block is (3 + columns, rows): the target, the weight, the key that folds follow, the numbers, the codes.
 TARGET, WEIGHT, KEY, FIRST_COLUMN = range(4)
@@ -73,7 +73,9 @@ class Scanner:
         totals.check()
         if found := check.findings(lambda name, value: value in as_numbers(real.get(name, ()))):
             sentence, items = found
-            raise ValueError(f"{sentence}. Pass --missing-codes {items} if so, or else --real-values {items}")
+            raise ValueError(
+                f"{sentence}. Pass {option('missing_codes', items)} if so, or else {option('real_values', items)}"
+            )
         self.ranges = self.ranges or check.ranges()
 
     def _measured(self, block: Block) -> pl.DataFrame:
@@ -83,11 +85,13 @@ class Scanner:
         except UnreadableCell as error:
             if error.column in (roles.target, roles.weights, roles.order_by):
                 raise
-            raise ValueError(f"{error}. Correct the cell, or name the column in --categorical or --drop") from None
+            raise ValueError(
+                f"{error}. Correct the cell, or name the column in {option('categorical')} or {option('drop')}"
+            ) from None
         for name in roles.labels:
             if unit := self.reader.units.get(name):
                 raise ValueError(
-                    f"column {name!r} must hold numbers. If {unit!r} is a unit, name the column in --numeric"
+                    f"column {name!r} must hold numbers. If {unit!r} is a unit, name the column in {option('numeric')}"
                 )
         return measured
 
@@ -113,10 +117,11 @@ class Scanner:
         for reason, unusable in reasons.items():
             self.dropped[reason] += int((keep & unusable).sum())
             keep &= ~unusable
+        log_rule = f"{option('log_target')} needs a target above zero, or one of the {option('missing_codes')}"
         for at, bad, rule in (
             (WEIGHT, ~(raw[WEIGHT] >= 0), "a weight cannot be missing or negative"),
-            (KEY, np.isnan(raw[KEY]), "--order-by needs a value in every row"),
-            (TARGET, (raw[TARGET] <= 0) & self.options.log_target, _LOG_RULE),
+            (KEY, np.isnan(raw[KEY]), f"{option('order_by')} needs a value in every row"),
+            (TARGET, (raw[TARGET] <= 0) & self.options.log_target, log_rule),
         ):
             if (bad & keep).any():
                 raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(places[at]))}: {rule}")

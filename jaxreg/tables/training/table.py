@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxreg.tables.encoding import BATCH_CELLS, Encoding, slices
-from jaxreg.tables.messages import counted
+from jaxreg.tables.messages import counted, how_to_get_fewer_features
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
 from jaxreg.tables.training.column_statistics import Census
@@ -28,7 +28,7 @@ def is_wide(n: int, p: int) -> bool:
     if min(n, _SUMMARY_ROWS * p) * p > MAX_CELLS:
         raise ValueError(
             f"{n:,} rows of {p:,} features need over {8 * MAX_CELLS / 1e9:g} GB, which is the limit. "
-            "Lower --degree, or choose fewer columns with --features or --drop"
+            + how_to_get_fewer_features()
         )
     return n <= _SUMMARY_ROWS * p
 
