@@ -42,7 +42,7 @@ def collected_warnings() -> Iterator[list[str]]:
 
 
 def fit_design(design: Design, options: FitOptions) -> Fitted:
-    l1_ratio, inference, cv = options.mix(design.y_sd), None, None
+    l1_ratio, inference, cv = options.l1_ratio_for(design.y_sd), None, None
     lam = options.lam if isinstance(options.lam, int | float) else 0.0
 
     def solve(data: Arguments) -> "jaxreg.Fit":

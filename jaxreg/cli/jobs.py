@@ -76,7 +76,7 @@ def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, Model]:
 
 def path(data: Prepared, options: PathOptions) -> Outcome:
     training, design = data
-    l1_ratio = options.mix(design.y_sd)
+    l1_ratio = options.l1_ratio_for(design.y_sd)
     with progress("Fitting"), collected_warnings() as messages:
         solve = _vmapped_path if options.vmap else jaxreg.path
         fits = solve(**design.whole(), lams=options.lams, l1_ratio=l1_ratio)
@@ -119,7 +119,7 @@ def compare(data: Prepared, options: CompareOptions) -> Outcome:
     optimizers = msgspec.to_builtins(options.optimizers)
     with progress("Comparing"), collected_warnings() as messages:
         comparison = jaxreg.compare(
-            **design.whole(), lam=options.lam or 0.0, l1_ratio=options.mix(design.y_sd), optimizers=optimizers
+            **design.whole(), lam=options.lam or 0.0, l1_ratio=options.l1_ratio_for(design.y_sd), optimizers=optimizers
         )
     objective = options.model + (f" at lam = {options.lam:g}" if options.lam else "")
     sections = [Section(f"Solvers of {objective}", laid_out=str(comparison))]

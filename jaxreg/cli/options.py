@@ -4,16 +4,19 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from jaxreg.checks.l1_ratio import l1_ratio_in_units
 from jaxreg.tables.options import Count, ModelName, Options
 
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
-Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Penalty(Options, frozen=True):
+class ModelOptions(Options, frozen=True):
+    """Which objective to minimise."""
+
     model: ModelName = "ols"
-    l1_ratio: Share | None = None  # None: an even balance for a target of this sd
+    l1_ratio: Fraction | None = None  # None: L1 and L2 weigh equally, whatever the target's units
 
     def __post_init__(self) -> None:
         if self.model == "ols" and getattr(self, "lam", None):
@@ -21,18 +24,18 @@ class Penalty(Options, frozen=True):
         if self.model != "elastic-net" and self.l1_ratio is not None:
             raise ValueError("l1_ratio is only for the model elastic-net")
 
-    def mix(self, target_sd: float) -> float:
+    def l1_ratio_for(self, target_sd: float) -> float:
         """The `l1_ratio` of the objective. L1 and L2 scale differently with y, so the default follows its sd."""
         if self.model != "elastic-net":
             return float(self.model == "lasso")
-        return target_sd / (1 + target_sd) if self.l1_ratio is None else self.l1_ratio
+        return l1_ratio_in_units(0.5, target_sd) if self.l1_ratio is None else self.l1_ratio
 
 
-class FitOptions(Penalty, frozen=True):
+class FitOptions(ModelOptions, frozen=True):
     lam: NonNegative | Literal["cv"] | None = None  # None: "cv" for a penalised model
 
 
-class PathOptions(Penalty, frozen=True):
+class PathOptions(ModelOptions, frozen=True):
     model: Literal["ridge", "lasso", "elastic-net"] = "lasso"
     lams: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | tuple[NonNegative, ...] = 100
     vmap: bool = False  # a separate fit for each lam, all in one `jax.vmap`, instead of `path`
@@ -55,7 +58,7 @@ class Descent(Options, frozen=True, omit_defaults=True):
     precondition: bool | None = None
 
 
-class CompareOptions(Penalty, frozen=True):
+class CompareOptions(ModelOptions, frozen=True):
     lam: NonNegative | None = None
     optimizers: tuple[str, ...] | dict[str, Descent] | None = None
 
