@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.checks.options import require_count
+from jaxreg.checks.shuffling import shuffled_folds
 from jaxreg.core.arrays import Array, is_traced, namespace, take
 
 
@@ -42,7 +43,7 @@ def read_folds(folds: Any, n: int, seed: int) -> Splits:
         count = require_count(folds, "folds", least=2)
         if count > n:
             raise ValueError(f"folds={count} is more than the {n} rows")
-        return Splits(np.random.default_rng(require_count(seed, "seed", least=0)).permutation(n) % count, count)
+        return Splits(shuffled_folds(n, count, require_count(seed, "seed", least=0)), count)
     if hasattr(folds, "get_n_splits"):
         raise ValueError("folds takes a splitter's pairs, not the splitter: pass splitter.split(X)")
     if isinstance(folds, Iterator):

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 
+from jaxreg.checks import shuffling
 from jaxreg.cli import jobs
 from jaxreg.cli.options import FitOptions
 from jaxreg.cli.output import report
@@ -100,6 +101,7 @@ LATE = pl.int_range(pl.len()) == 290
     ids=["weights", "cv", "late level", "late gap", "gap dropped", "groups", "order"],
 )
 def test_streaming_a_glob_gives_the_in_memory_answer(frame, tmp_path, monkeypatch, change, flags, passes):
+    monkeypatch.setattr(shuffling, "MAX_PERMUTED_ROWS", 100)
     frame = frame.with_columns(**change)
     expected = fit(save(tmp_path / "whole.csv", **frame.to_dict()), *FEATURES, *flags)
     frame[:250].write_csv(tmp_path / "part1.csv")

@@ -10,9 +10,10 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import jaxreg
+from jaxreg.checks.shuffling import DEFAULT_FOLDS
 from jaxreg.tables.encoding import BATCH_CELLS, slices
 from jaxreg.tables.training.encoder import Encoder, Rows
-from jaxreg.tables.training.folds import FOLDS, Folds, plan_folds, shuffled
+from jaxreg.tables.training.folds import Folds, plan_folds, shuffled
 from jaxreg.tables.training.table import Training, is_wide, keeps_rows
 
 _THREADED_WIDTH = 500
@@ -26,7 +27,7 @@ class InMemory:
     def __init__(self, training: Training, folds: Folds) -> None:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
         self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
-        self._rows, self._labels = training.encode(raw), folds.labels(raw, 0)
+        self._rows, self._labels = training.encode(raw), folds.labels(raw, 0, self.n_rows)
         self.x_sd, self.y_sd = _sds(self._rows)
 
     def whole(self) -> Arguments:
@@ -104,7 +105,7 @@ def read_design(training: Training) -> Design:
         return InMemory(training, folds)
     if early and early.n_rows == training.n_rows and list(early.names) == training.names:
         return early
-    return Summarised(_summarise(training.raw_blocks(), training.encode, folds), folds)
+    return Summarised(_summarise(training, training.raw_blocks(), training.encode, folds), folds)
 
 
 def _summarise_early(training: Training, blocks: Iterator[np.ndarray]) -> Summarised | None:
@@ -125,13 +126,19 @@ def _summarise_early(training: Training, blocks: Iterator[np.ndarray]) -> Summar
     def holds(_: np.ndarray) -> bool:
         return not census.missing and all(len(codes[each.name]) == len(each.levels) for each in encoding.categories)
 
-    folds, encode = shuffled(FOLDS), Encoder(training.scanner, encoding)
-    return Summarised(_summarise(takewhile(holds, chain([first], blocks)), encode, folds), folds)
+    folds, encode = shuffled(DEFAULT_FOLDS), Encoder(training.scanner, encoding)
+    return Summarised(_summarise(training, takewhile(holds, chain([first], blocks)), encode, folds), folds)
 
 
-def _summarise(blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds) -> list["jaxreg.Summary"]:
+def _summarise(
+    training: Training, blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds
+) -> list["jaxreg.Summary"]:
+    """One summary for each fold.
+
+    During the first pass `training.n_rows` is still growing, but is already too large for the folds to depend on it.
+    """
     p = len(encode.names)
-    batch_rows = max(BATCH_CELLS // (FOLDS * p), 4 * p)
+    batch_rows = max(BATCH_CELLS // (DEFAULT_FOLDS * p), 4 * p)
     summaries: list[Any] = [None] * folds.count
     waiting: list[list[np.ndarray]] = [[] for _ in summaries]  # each merge costs p³, so rows gather first
 
@@ -145,7 +152,7 @@ def _summarise(blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds) -> l
     # On narrow batches BLAS threads only wait for each other, while the parser needs the cores.
     with threadpool_limits(1 if p < _THREADED_WIDTH else None, "blas"):
         for raw in blocks:
-            labels = folds.labels(raw, done)
+            labels = folds.labels(raw, done, training.n_rows)
             for fold in np.flatnonzero(np.bincount(labels)).tolist():
                 waiting[fold].append(raw.take(np.flatnonzero(labels == fold), axis=1))
                 if sum(part.shape[1] for part in waiting[fold]) >= batch_rows:

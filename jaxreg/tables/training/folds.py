@@ -1,15 +1,12 @@
 """Which rows are held out together: at random, by group, or in order."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED, shuffled_folds
 from jaxreg.tables.training.scanner import KEY
 from jaxreg.tables.training.table import Training
-
-FOLDS = 10
-_DEALS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,19 +23,12 @@ class Folds:
             return [(list(range(test)), [test]) for test in range(self.count // 2, self.count)]
         return [([fold for fold in range(self.count) if fold != test], [test]) for test in range(self.count)]
 
-    def labels(self, raw: np.ndarray, first_row: int) -> np.ndarray:
-        """(rows,) the fold of each row in a raw block that starts at `first_row`."""
+    def labels(self, raw: np.ndarray, first_row: int, n_rows: int) -> np.ndarray:
+        """(rows,) the fold of each row in a raw block that starts at `first_row`, of a table of `n_rows`."""
         if self.edges is not None:
             return np.searchsorted(self.edges, raw[KEY], side="right").astype(np.uint8)
-        dealt = _dealt(self.count)  # "wrap" subtracts the length until the index fits, so start within it
-        return dealt.take(first_row % len(dealt) + np.arange(raw.shape[1]), mode="wrap")
-
-
-@functools.cache
-def _dealt(count: int) -> np.ndarray:
-    """Labels that deal each run of `count` rows to the folds at random, so the sizes stay even."""
-    runs = np.tile(np.arange(count, dtype=np.uint8), (_DEALS, 1))
-    return np.random.default_rng(0).permuted(runs, axis=1).ravel()
+        rows = slice(first_row, first_row + raw.shape[1])
+        return shuffled_folds(n_rows, self.count, DEFAULT_SEED, rows).astype(np.uint8)
 
 
 def shuffled(count: int) -> Folds:
@@ -48,12 +38,12 @@ def shuffled(count: int) -> Folds:
 def plan_folds(training: Training) -> Folds:
     order_by, group = training.roles.order_by, training.roles.group
     if not (order_by or group):
-        return shuffled(min(FOLDS, training.n_rows))
+        return shuffled(min(DEFAULT_FOLDS, training.n_rows))
     # Folds are cut between distinct keys, so one time or one group is never on both sides of a split.
     keys = training.census.keys
     if len(keys) < 2:
         raise ValueError(f"column {order_by or group!r} has only one value, so no rows can be held out by it")
-    count = min(FOLDS, len(keys))
+    count = min(DEFAULT_FOLDS, len(keys))
     edges = keys[np.arange(1, count) * len(keys) // count]
     if group:
         return Folds(count, f"{count} folds that keep each {group} together", edges=edges)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxreg.checks import shuffling
 from jaxreg.tables.encoding import BATCH_CELLS, Encoding, slices
 from jaxreg.tables.messages import counted, how_to_get_fewer_features
 from jaxreg.tables.options import DataOptions
@@ -49,7 +50,8 @@ class Training:
                 yield raw
                 continue
             self._kept.append(raw)
-            if not keeps_rows(self.n_rows, len(raw)):
+            # The folds of a shorter table depend on its length, so none of its rows can be summarised before its end.
+            if not keeps_rows(self.n_rows, len(raw)) and self.n_rows > shuffling.MAX_PERMUTED_ROWS:
                 kept, self._kept = self._kept, None
                 while kept:
                     yield kept.pop(0)
