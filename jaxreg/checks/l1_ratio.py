@@ -1,10 +1,11 @@
-"""The default `l1_ratio`, which follows the units of y. The command line uses it before JAX has loaded."""
+"""The default `l1_ratio`, which follows the units of y. It imports no array library, as `--help` loads it."""
 
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
-Ratio = TypeVar("Ratio", float, np.ndarray)
+Ratio = TypeVar("Ratio", float, "np.ndarray")
 
 
 def l1_ratio_in_units(standardised_ratio: Ratio, y_sd: float) -> Ratio:
