@@ -16,6 +16,7 @@ from jaxreg.core.console import encodable
 from jaxreg.core.execution import precise
 from jaxreg.data.rows import Rows
 from jaxreg.results import Fit
+from jaxreg.statistics import formatting
 from jaxreg.statistics.dependencies import Collinearity, label
 from jaxreg.statistics.influence import Basis, variance_along
 from jaxreg.status import RankWarning, warn
@@ -30,29 +31,58 @@ _STATIC = {"static": True}
 class Inference:
     """A least-squares fit and its uncertainty; `print` shows the regression table.
 
-    The m terms are the intercept, if there is one, then the columns. A term that the data does not
+    The m terms are the intercept, if there is one, then the p columns. A term that the data does not
     determine has NaN for all but its estimate. With k targets, the fields from `estimates` to `bic`
     gain a leading axis, and `residuals` and `cooks_distance` a trailing one.
+
+    Attributes:
+        fit: The `Fit`, as `ols` gives it.
+        estimates: (m,) value of each term.
+        stderr: (m,) standard errors, of the kind that `cov` names.
+        t: (m,) estimates over their standard errors.
+        p_values: (m,) two-sided, from Student's t on `df_residual` degrees of freedom.
+        conf_int: (m, 2) lower and upper confidence bounds, at `level`.
+        r2: R² about the mean; or about zero, if there is neither an intercept nor a constant among the columns.
+        adjusted_r2: R² with each sum of squares divided by its degrees of freedom.
+        residual_sd: The estimated sd of the noise in an observation of weight 1.
+        f_statistic: The test, under `cov`, that all slopes are zero.
+        f_p_value: Its p-value, from F on `df_model` and `df_residual` degrees of freedom.
+        log_likelihood: The Gaussian log-likelihood at the fit.
+        aic: Akaike's information criterion. The noise variance is not counted as a parameter.
+        bic: The Bayesian information criterion, likewise.
+        vif: (p,) variance inflation factor of each column; infinite for one that the data does not determine.
+        residuals: (n,) y minus the fitted values. None for a `Summary`, which has no rows.
+        leverage: (n,) diagonal of the hat matrix. None for a `Summary`.
+        cooks_distance: (n,) how far the fit would move without each row. None for a `Summary`.
+        collinearity: The exact and near dependencies among the columns.
+        n_observations: The rows of positive weight, or the sum of the weights if they are frequencies.
+        df_model: The rank of the model, not counting its constant.
+        df_residual: `n_observations` minus the rank of the model.
+        cov: The kind of standard errors, as given to `inference`.
+        lags: The lags of Newey-West standard errors. None for any other kind.
+        level: The confidence level of `conf_int`, and the default of `predict_interval`.
+        weight_type: What the weights mean, as given to `inference`. None without weights.
+        has_own_constant: Whether there is no intercept, but the columns or a combination of them hold a constant.
     """
 
     fit: Fit
-    estimates: Array  # (m,)
-    stderr: Array  # (m,)
-    t: Array  # (m,)
-    p_values: Array  # (m,) two-sided, from Student's t
-    conf_int: Array  # (m, 2) at `level`
-    r2: Array  # about zero, not the mean, if there is neither an intercept nor a constant among the columns
+    estimates: Array
+    stderr: Array
+    t: Array
+    p_values: Array
+    conf_int: Array
+    r2: Array
     adjusted_r2: Array
-    residual_sd: Array  # of an observation of weight 1
-    f_statistic: Array  # against all slopes being zero, under the chosen covariance
+    residual_sd: Array
+    f_statistic: Array
     f_p_value: Array
     log_likelihood: Array
     aic: Array
     bic: Array
-    vif: Array  # (p,)
-    residuals: Array | None  # (n,); these three are None for a Summary
-    leverage: Array | None  # (n,)
-    cooks_distance: Array | None  # (n,)
+    vif: Array
+    residuals: Array | None
+    leverage: Array | None
+    cooks_distance: Array | None
     collinearity: Collinearity = field(metadata=_STATIC)
     n_observations: float = field(metadata=_STATIC)
     df_model: int = field(metadata=_STATIC)
@@ -60,8 +90,8 @@ class Inference:
     cov: str = field(metadata=_STATIC)
     lags: int | None = field(metadata=_STATIC)
     level: float = field(metadata=_STATIC)
-    weight_type: str | None = field(metadata=_STATIC)  # None without weights
-    has_own_constant: bool = field(default=False, metadata=_STATIC)  # no intercept, but the columns hold a constant
+    weight_type: str | None = field(metadata=_STATIC)
+    has_own_constant: bool = field(default=False, metadata=_STATIC)
     _basis: Basis
     _spread: Array  # the covariance in that basis: (k, q, q), or (k,) times the identity
     _unseen: Array  # (p, ·) directions in which the fitted rows never vary
@@ -80,7 +110,7 @@ class Inference:
     @property
     @precise
     def covariance(self) -> Array:
-        """(m, m) of the estimates."""
+        """(m, m) covariance of the estimates, or (k, m, m); NaN for a term that the data does not determine."""
         directions, spread = self._basis.of_parameters()[-len(self.terms) :], np.asarray(self._spread)
         scaled = directions * spread[:, None, None] if spread.ndim == 1 else directions @ spread
         known = np.where(np.isnan(self.stderr), np.nan, 1)
@@ -90,10 +120,21 @@ class Inference:
     def predict_interval(
         self, X: Any, *, level: float | None = None, kind: str = "observation", sample_weight: Any = None
     ) -> Array:
-        """(n, 2), or (n, k, 2): the bounds for a new "observation" at each row, or for the "mean" there.
+        """Bounds around the prediction at each of some new rows.
 
-        `sample_weight` (n,) is the precision of the new observations. A row that breaks an exact
-        dependence among the fitted columns gets NaN, with a warning.
+        Args:
+            X: (n, p) rows, as for `Fit.predict`. A data frame's columns are matched by name.
+            level: The probability that an interval covers its value. None takes this table's `level`.
+            kind: "observation" for a new value of y, which includes its noise, or "mean" for the expected value.
+            sample_weight: (n,) precision of each new observation, on the scale of the fitted weights. None is 1.
+
+        Returns:
+            (n, 2) lower and upper bounds, or (n, k, 2) for k targets. A row that breaks an exact dependence among
+            the fitted columns gets NaN, with a `RankWarning`.
+
+        Raises:
+            ValueError: If `level`, `kind` or `sample_weight` is invalid, if X does not have the fitted columns, or
+                under `jit`, `vmap` or `grad`.
         """
         require_choice(kind, "kind", ("observation", "mean"))
         require_aligned(X=X, sample_weight=sample_weight)
@@ -125,7 +166,7 @@ class Inference:
             blocks = [self._table(())]
         else:
             blocks = [f"Target {i}\n{self._table(i)}" for i in range(len(self.r2))]
-        notes = [f"Condition number {self.cond:.3g} (columns scaled to equal size)"]
+        notes = [formatting.condition_line(self)]
         if self.collinearity.dependencies:
             coef = np.asarray(self.fit.coef)
             notes.append(self.collinearity.describe(coef if coef.ndim == 1 else None))
@@ -140,56 +181,27 @@ class Inference:
         observations = f"{self.n_observations:,.15g} observations{weights}"
         return f"Least squares on {observations}, {errors or self.cov + ' standard errors'}"
 
-    def _table(self, target: int | tuple[()]) -> str:
-        def of(value: Array) -> Any:
-            return np.asarray(value)[target]
-
-        tail, centred = 50 * (1 - self.level), self.has_own_constant or len(self.terms) > len(self.vif)
-        vif = np.r_[np.nan, self.vif][-len(self.terms) :]
-        columns = [
-            ["estimate", *_cells(of(self.estimates), ".6g")],
-            ["std error", *_cells(of(self.stderr), ".4g")],
-            ["t", *_cells(of(self.t), ".2f")],
-            ["p", *map(_probability, of(self.p_values))],
-            [f"{tail:.4g}%", *_cells(of(self.conf_int)[:, 0], ".5g")],
-            [f"{100 - tail:.6g}%", *_cells(of(self.conf_int)[:, 1], ".5g")],
-            ["VIF", *_cells(vif, ".1f")],
-        ]
+    def _table(self, target: formatting.Target) -> str:
+        headings = ("estimate", "std error", "t", "p", *formatting.interval_headings(self), "VIF")
         names = ["", *self.terms]
-        padded = [[name.ljust(max(map(len, names))) for name in names]]
-        padded += [[cell.rjust(width) for cell in cells] for cells in columns for width in [max(map(len, cells))]]
-        df = f"{self.df_residual:,.15g}"
-        test = f"F({self.df_model}, {df}) {of(self.f_statistic):.5g}, p {_probability(of(self.f_p_value))}"
-        return "\n".join(
-            [
-                *("  ".join(cells) for cells in zip(*padded, strict=True)),
-                "",
-                f"Residual sd {of(self.residual_sd):.5g} on {df} degrees of freedom",
-                f"{'R²' if centred else 'Uncentred R²'} {of(self.r2):.4f}, adjusted {of(self.adjusted_r2):.4f}"
-                + ("" if np.isnan(of(self.f_statistic)) else f"; {test}"),
-                f"AIC {of(self.aic):.1f}, BIC {of(self.bic):.1f}",
-            ]
-        )
+        width = max(map(len, names))
+        columns = [[name.ljust(width) for name in names]]
+        for heading, cells in zip(headings, formatting.term_cells(self, target), strict=True):
+            width = max(map(len, [heading, *cells]))
+            columns.append([cell.rjust(width) for cell in (heading, *cells)])
+        rows = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+        return "\n".join([*rows, "", *formatting.summary_lines(self, target)])
 
 
 def read_level(level: float) -> float:
+    """The confidence level as a float. Raises ValueError unless it is strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
     return float(level)
 
 
 def critical_value(level: float, df: float) -> float:
-    """The half-width of a two-sided interval, in standard errors."""
+    """The half-width, in standard errors, of a two-sided interval from Student's t on `df` degrees of freedom."""
     from scipy.special import stdtrit
 
     return -float(stdtrit(df, (1 - level) / 2))
-
-
-def _cells(values: Array, style: str) -> list[str]:
-    """A dash for NaN; a fixed-point style gives way to an exponent for very large numbers."""
-    limit = 1e5 if style.endswith("f") else np.inf
-    return ["-" if np.isnan(x) else format(x + 0.0, style if abs(x) < limit else ".1e") for x in values]
-
-
-def _probability(p: float) -> str:
-    return "-" if np.isnan(p) else "<1e-16" if p < 1e-16 else f"{p:.1e}" if p < 1e-3 else f"{p:.3f}"

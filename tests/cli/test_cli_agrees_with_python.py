@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from cli_runner import fit, save
+from cli_runner import fit, save, succeed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxreg
@@ -73,3 +73,14 @@ def test_the_default_l1_ratio_is_an_even_one_for_the_standardised_target(tmp_pat
     assert_allclose(result["l1_ratio"], sd / (1 + sd), rtol=1e-12)
     assert_allclose(list(result["coef"].values()), sd * jaxreg.elastic_net(X, 30 * y / sd, 0.1, 0.5).coef, rtol=1e-6)
     assert_allclose(l1_ratio_in_units(np.array([0, 0.1, 1]), 9.0), [0, 0.5, 1])
+
+
+def test_the_regression_table_has_the_same_cells_and_summary(tmp_path):
+    file, X, y = table(tmp_path / "t.csv", 120)
+    printed = [line.strip() for line in succeed("fit", file, "--target", "y").out.splitlines()]
+    _, table_text, summary = str(jaxreg.inference(X, y)).split("\n\n")
+    first = printed.index("Coefficients") + 2
+    # Each has its own names in the first column, and its own last column.
+    expected = [line.split()[1:-1] for line in table_text.splitlines()[1:]]
+    assert [line.split()[1:7] for line in printed[first : first + 5]] == expected
+    assert printed[first + 5 : first + 9] == [f"{line}." for line in summary.splitlines()]

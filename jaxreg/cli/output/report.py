@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg import plots
 from jaxreg.cli.fitting import Fitted
 from jaxreg.cli.output.page import Chart, Section, printable
+from jaxreg.statistics import formatting
 from jaxreg.tables.messages import counted
 from jaxreg.tables.training.design import Design
 from jaxreg.tables.training.table import Training
@@ -38,25 +39,17 @@ def _coefficients(names: list[str], x_sd: np.ndarray, fitted: Fitted) -> Section
     fit, inference, effects = fitted.fit, fitted.inference, fitted.fit.coef * x_sd
     columns = {
         "": ["(intercept)", *names],
-        "coefficient": _formatted([fit.intercept, *fit.coef], ".6g"),
+        "coefficient": formatting.estimate_cells([fit.intercept, *fit.coef]),
     }
     paragraphs = []
     if inference:
-        columns |= {
-            "std. error": _formatted(inference.stderr, ".4g"),
-            "t": _formatted(inference.t, ".3g"),
-            "p": list(map(_p_value, inference.p_values)),
-            "2.5%": _formatted(inference.conf_int[:, 0], ".4g"),
-            "97.5%": _formatted(inference.conf_int[:, 1], ".4g"),
-        }
-        paragraphs.append(
-            f"Residual sd {inference.residual_sd:.6g} on {inference.df_residual:,} degrees of freedom; "
-            f"adjusted R² {inference.adjusted_r2:.4f}; F {inference.f_statistic:.4g} "
-            f"(p {_p_value(inference.f_p_value)}); condition number {inference.cond:.3g}."
-        )
+        cells, (lower, upper) = formatting.term_cells(inference), formatting.interval_headings(inference)
+        columns |= {"std. error": cells.stderr, "t": cells.t, "p": cells.p, lower: cells.lower, upper: cells.upper}
+        lines = [*formatting.summary_lines(inference), formatting.condition_line(inference)]
+        paragraphs += [f"{line}." for line in lines]
         if inference.collinearity.dependencies and len(names) <= _SHORT_LIST:
             paragraphs += inference.collinearity.describe(fit.coef).split("\n")
-    columns["coef × sd"] = ["", *_formatted(effects, ".4g")]
+    columns["coef × sd"] = ["", *formatting.number_cells(effects, ".4g")]
     if fitted.lam:
         chosen = f", chosen by cross-validation (lam_1se = {fitted.cv.lam_1se:.4g})" if fitted.cv else ""
         mix = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
@@ -158,11 +151,3 @@ def _target(training: Training) -> str:
 
 def _r2(error: float, baseline: float) -> str:
     return f"{1 - (error / baseline) ** 2:.4f}" if baseline else ""
-
-
-def _formatted(values: Any, form: str) -> list[str]:
-    return ["-" if np.isnan(value) else format(value + 0.0, form) for value in values]
-
-
-def _p_value(p: float) -> str:
-    return "<1e-16" if p < 1e-16 else _formatted([p], ".2g")[0]
