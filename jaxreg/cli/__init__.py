@@ -14,5 +14,5 @@ def main() -> None:
 
     enable_compilation_cache()
     status = execute(sys.argv[1:])
-    gc.freeze()  # spares the last collections, on the way out
+    gc.freeze()  # or the interpreter would search all those objects for garbage as it exits
     sys.exit(status)

@@ -18,7 +18,7 @@ from jaxreg.tables.messages import options_spelled
 from jaxreg.tables.options import DataOptions, Options, Reading
 
 if TYPE_CHECKING:
-    from jaxreg.cli.jobs import Outcome
+    from jaxreg.cli.jobs import JobResult
 
 T = TypeVar("T", bound=Options)
 
@@ -35,7 +35,7 @@ def execute(arguments: Sequence[str]) -> int:
             {"fit": _fit, "predict": _predict, "compare": _compare, "run": _run}[flags.command](flags)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader has left, as `head` does
+    except BrokenPipeError:  # the program reading our output has closed it, as `head` does
         return 141
     except OSError as error:
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
@@ -45,7 +45,7 @@ def execute(arguments: Sequence[str]) -> int:
         message = str(error)
     else:
         return 0
-    _say(f"Error: {printable(message)}", error=True)
+    _print(f"Error: {printable(message)}", error=True)
     return 1
 
 
@@ -56,10 +56,10 @@ def _fit(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(FitOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.out, flags.report], table.paths)
-    outcome, model = jobs.fit(jobs.prepare(table, data_options), options)
+    result, model = jobs.fit(jobs.prepare(table, data_options), options)
     if flags.out:
         model.save(flags.out)
-    _deliver(outcome, flags)
+    _write_result(result, flags)
 
 
 def _compare(flags: Namespace) -> None:
@@ -69,7 +69,7 @@ def _compare(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(CompareOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.report], table.paths)
-    _deliver(jobs.compare(jobs.prepare(table, data_options), options), flags)
+    _write_result(jobs.compare(jobs.prepare(table, data_options), options), flags)
 
 
 def _predict(flags: Namespace) -> None:
@@ -81,14 +81,14 @@ def _predict(flags: Namespace) -> None:
     table = open_for_prediction(model, flags.file, _from_flags(Reading, flags))
     check_outputs([flags.out], [flags.model, *table.paths])
     for note in write_predictions(model, table, flags.out, flags.keep or ()):
-        _say(printable(note), error=True)
+        _print(printable(note), error=True)
 
 
 def _run(flags: Namespace) -> None:
     from jaxreg.cli.config import run_config
 
     out = flags.out or Path("results", flags.config.stem)
-    run_config(flags.config, out, show=lambda page: _say(page.text() + "\n"))
+    run_config(flags.config, out, show=lambda page: _print(page.text() + "\n"))
 
 
 def _from_flags(kind: type[T], flags: Namespace) -> T:
@@ -101,18 +101,18 @@ def _from_flags(kind: type[T], flags: Namespace) -> T:
         raise ValueError(f"{as_flag(key, None)}: {reason.lower()}" if key else reason) from None
 
 
-def _deliver(outcome: "Outcome", flags: Namespace) -> None:
+def _write_result(result: "JobResult", flags: Namespace) -> None:
     from jaxreg.cli.jobs import to_json
 
     if flags.report:
-        saving.write(flags.report, outcome.page.html(outcome.charts()).encode())
+        saving.write(flags.report, result.page.html(result.charts()).encode())
     if flags.json:
-        sys.stdout.buffer.write(to_json(outcome.results))
+        sys.stdout.buffer.write(to_json(result.json))
         sys.stdout.buffer.flush()
     else:
-        _say(outcome.page.text())
+        _print(result.page.text())
 
 
-def _say(text: str, error: bool = False) -> None:
+def _print(text: str, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
     print(encodable(text, stream), file=stream, flush=True)

@@ -78,23 +78,23 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
         written.append(name)
         return out / name
 
-    outcomes: dict[str, jobs.Outcome] = {}
+    job_results: dict[str, jobs.JobResult] = {}
     if data and table:
         prepared = jobs.prepare(table, data)
         if config.compare:
-            outcomes["compare"] = jobs.compare(prepared, config.compare)
+            job_results["compare"] = jobs.compare(prepared, config.compare)
         if config.path:
-            outcomes["path"] = jobs.path(prepared, config.path)
+            job_results["path"] = jobs.path(prepared, config.path)
         if config.fit:
-            outcomes["fit"], model = jobs.fit(prepared, config.fit)
+            job_results["fit"], model = jobs.fit(prepared, config.fit)
             model.save(output("model.json"))
-    for job, outcome in outcomes.items():
-        show(outcome.page)
-        charts = outcome.charts()
-        saving.write(output(f"{job}.html"), outcome.page.html(charts).encode())
+    for job, result in job_results.items():
+        show(result.page)
+        charts = result.charts()
+        saving.write(output(f"{job}.html"), result.page.html(charts).encode())
         for chart in charts:
             saving.write(output(f"{job}-{chart.name}.png"), chart.render("png"))
-    results = {job: outcome.results for job, outcome in outcomes.items()}
+    results = {job: result.json for job, result in job_results.items()}
     notes = []
     if predict and model:
         new_rows = open_for_prediction(model, new_files, predict)

@@ -18,10 +18,12 @@ class Errors(NamedTuple):
 
     training: float
     held_out: float
-    baseline: float  # held out too, of predicting the training mean
+    baseline: float  # the held-out error of predicting each training set's mean
 
 
-class Fitted(NamedTuple):
+class EvaluatedFit(NamedTuple):
+    """The fit to all rows, with its errors and with whatever was computed on the way."""
+
     fit: "jaxreg.Fit"
     lam: float
     l1_ratio: float
@@ -41,7 +43,7 @@ def collected_warnings() -> Iterator[list[str]]:
     messages += dict.fromkeys(f"{each.message}".rstrip(".") + "." for each in caught)
 
 
-def fit_design(design: Design, options: FitOptions) -> Fitted:
+def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
     l1_ratio, inference, cv = options.l1_ratio_for(design.y_sd), None, None
     lam = options.lam if isinstance(options.lam, int | float) else 0.0
 
@@ -57,14 +59,14 @@ def fit_design(design: Design, options: FitOptions) -> Fitted:
             fit, lam, held_out = cv.fit, float(cv.lam_min), cv.mean_error.min()
         else:
             if options.model == "ols" and design.n_rows > len(design.x_sd) + 1:
-                inference = jaxreg.inference(**design.whole())
-            fit = inference.fit if inference else solve(design.whole())
+                inference = jaxreg.inference(**design.all_rows())
+            fit = inference.fit if inference else solve(design.all_rows())
             # A training set may lack the rank that all the rows have; that is no fault in the model.
             warnings.simplefilter("ignore", jaxreg.RankWarning)
-            held_out = _held_out(design, lambda folds: solve(design.part(folds)).params, advance)
+            held_out = _held_out(design, lambda folds: solve(design.subset(folds)).params, advance)
     training, _ = design.squared_error(fit.params, range(design.folds.count))
     errors = Errors(*np.sqrt([training, held_out, _held_out(design, baseline)]).tolist())
-    return Fitted(fit, lam, l1_ratio, errors, inference, cv, messages)
+    return EvaluatedFit(fit, lam, l1_ratio, errors, inference, cv, messages)
 
 
 def _held_out(

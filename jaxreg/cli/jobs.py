@@ -19,31 +19,33 @@ from jaxreg.tables.model import FORMAT, VERSION, Model
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
 from jaxreg.tables.training.design import Design, read_design
-from jaxreg.tables.training.table import Training
+from jaxreg.tables.training.table import TrainingTable
 
 _PATH_ROWS = 15
 
 
 class Prepared(NamedTuple):
-    training: Training
+    training: TrainingTable
     design: Design
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
+    """What one job has to show, in each form."""
+
     page: Page
-    results: dict[str, Any]  # for JSON
+    json: dict[str, Any]
     charts: Callable[[], list[Chart]]  # may read the rows again, so it is called only for a report
 
 
 def prepare(table: Table, options: DataOptions) -> Prepared:
-    training = Training(table, options, progress)
+    training = TrainingTable(table, options, progress)
     design = read_design(training)
     if not design.y_sd:
         raise ValueError(f"{training.roles.target!r} is the same in every row, so there is nothing to predict")
     return Prepared(training, design)
 
 
-def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, Model]:
+def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
     training, design = data
     fitted = fit_design(design, options)
     saved = Model(
@@ -63,7 +65,7 @@ def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, Model]:
     )
     fields = ("model", "target", "log_target", "n_rows", "lam", "l1_ratio", "intercept", "coef")
     results = {name: getattr(saved, name) for name in fields} | report.fit_results(training, design, fitted)
-    outcome = _outcome(
+    result = _job_result(
         {"ols": "Least squares"}.get(options.model, options.model.replace("-", " ").capitalize()) + " fit",
         training,
         report.fit_sections(training, design, fitted),
@@ -71,15 +73,15 @@ def fit(data: Prepared, options: FitOptions) -> tuple[Outcome, Model]:
         results,
         lambda: report.fit_charts(training, design, fitted),
     )
-    return outcome, saved
+    return result, saved
 
 
-def path(data: Prepared, options: PathOptions) -> Outcome:
+def path(data: Prepared, options: PathOptions) -> JobResult:
     training, design = data
     l1_ratio = options.l1_ratio_for(design.y_sd)
     with progress("Fitting"), collected_warnings() as messages:
         solve = _vmapped_path if options.vmap else jaxreg.path
-        fits = solve(**design.whole(), lams=options.lams, l1_ratio=l1_ratio)
+        fits = solve(**design.all_rows(), lams=options.lams, l1_ratio=l1_ratio)
     table = [["lam", "not zero", "norm of coef × sd", "training RMSE"]]
     for at in np.unique(np.linspace(0, len(fits) - 1, _PATH_ROWS).round().astype(int)):
         error, _ = design.squared_error(fits[at].params, range(design.folds.count))
@@ -95,7 +97,9 @@ def path(data: Prepared, options: PathOptions) -> Outcome:
     }
     section = Section(f"Path, at {len(table) - 1} of its {len(fits)} values of lam", table=table)
     what = f"{options.model.replace('-', ' ').capitalize()} path"
-    return _outcome(what, training, [section], messages, results, lambda: [report.path_chart(fits, training, design)])
+    return _job_result(
+        what, training, [section], messages, results, lambda: [report.path_chart(fits, training, design)]
+    )
 
 
 def _vmapped_path(lams: Any, l1_ratio: float, **data: Any) -> "jaxreg.Path":
@@ -114,30 +118,33 @@ def _vmapped_path(lams: Any, l1_ratio: float, **data: Any) -> "jaxreg.Path":
     return jaxreg.Path(lams=lams, **{name: getattr(fits, name) for name in fields})
 
 
-def compare(data: Prepared, options: CompareOptions) -> Outcome:
+def compare(data: Prepared, options: CompareOptions) -> JobResult:
     training, design = data
     optimizers = msgspec.to_builtins(options.optimizers)
     with progress("Comparing"), collected_warnings() as messages:
         comparison = jaxreg.compare(
-            **design.whole(), lam=options.lam or 0.0, l1_ratio=options.l1_ratio_for(design.y_sd), optimizers=optimizers
+            **design.all_rows(),
+            lam=options.lam or 0.0,
+            l1_ratio=options.l1_ratio_for(design.y_sd),
+            optimizers=optimizers,
         )
     objective = options.model + (f" at lam = {options.lam:g}" if options.lam else "")
-    sections = [Section(f"Solvers of {objective}", laid_out=str(comparison))]
+    sections = [Section(f"Solvers of {objective}", preformatted=str(comparison))]
     results = comparison.to_dict()
-    return _outcome("Comparison", training, sections, messages, results, lambda: report.loss_charts(comparison))
+    return _job_result("Comparison", training, sections, messages, results, lambda: report.loss_charts(comparison))
 
 
-def _outcome(
+def _job_result(
     what: str,
-    training: Training,
+    training: TrainingTable,
     sections: list[Section],
     cautions: list[str],
     results: dict[str, Any],
     charts: Callable[[], list[Chart]],
-) -> Outcome:
+) -> JobResult:
     notes = data_notes(training)
     sections = [Section("Data", notes), *sections, Section("Take note", cautions, advice=True)]
-    return Outcome(
+    return JobResult(
         Page(report.title(what, training), sections), results | {"notes": notes, "warnings": cautions}, charts
     )
 

@@ -13,7 +13,7 @@ from jaxreg.tables.options import Count, DateOrder, LetterCase
 
 MAX_FEATURES = 100_000
 BATCH_CELLS = 1 << 20
-UNSEEN = -1
+UNSEEN = -1  # the code of a level that training did not see
 
 
 # Pickles hold these fields by position, so a new one goes last and has a default.
@@ -21,20 +21,20 @@ class Column(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     name: str
 
 
-class _Measured(Column, frozen=True):
+class _Quantitative(Column, frozen=True):
     mean: float  # stands in for a missing value
-    flag_missing: bool  # whether a 0/1 feature says where it did
+    flag_missing: bool  # whether a 0/1 feature marks the rows where it was missing
 
 
 @stored
-class Number(_Measured, frozen=True, tag="number"):
+class Number(_Quantitative, frozen=True, tag="number"):
     unit: str = ""
-    range: tuple[float, float] | None = None  # in training; a code for a missing value stands out against it
+    range: tuple[float, float] | None = None  # in training, to notice codes such as -999 in new rows
     missing_codes: tuple[str, ...] = ()
 
 
 @stored
-class Date(_Measured, frozen=True, tag="date"):
+class Date(_Quantitative, frozen=True, tag="date"):
     order: DateOrder | None  # as the training file wrote its dates
     missing_codes: tuple[str, ...] = ()
 
@@ -42,7 +42,7 @@ class Date(_Measured, frozen=True, tag="date"):
 @stored
 class Category(Column, frozen=True, tag="category"):
     levels: list[str | None]  # the first is the reference, and has no feature; None is "missing"
-    shares: list[float]  # of the training rows
+    shares: list[float]  # each level's fraction of the training weight
     letter_case: LetterCase = "match"
     missing_codes: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ import msgspec
 
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
-LetterCase = Literal["match", "ignore", "report"]  # the last: ignore it in prediction, and say so
+LetterCase = Literal["match", "ignore", "report"]  # "report" ignores the case in prediction, with a note
 Missing = Literal["mean", "drop"]
 ModelName = Literal["ols", "ridge", "lasso", "elastic-net"]
 Count = Annotated[int, msgspec.Meta(ge=1)]

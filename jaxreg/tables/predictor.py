@@ -10,13 +10,13 @@ import polars as pl
 
 from jaxreg.tables.cells import missing
 from jaxreg.tables.cells.kinds import Kind
-from jaxreg.tables.cells.levels import folded, levels_in
+from jaxreg.tables.cells.levels import levels_in, lower_case
 from jaxreg.tables.cells.reader import CellReader
 from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import BATCH_CELLS, UNSEEN, Date, Number, slices
 from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.options import Reading
-from jaxreg.tables.sources.headers import Known
+from jaxreg.tables.sources.headers import TrainingHeader
 from jaxreg.tables.sources.opening import open_files
 from jaxreg.tables.sources.table import Block, Table, read_ahead
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def open_for_prediction(model: "Model", patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
     """The table in some files. Columns with no header are named as those of training."""
-    return open_files(patterns, reading, Known(model.columns, model.target, model.header))
+    return open_files(patterns, reading, TrainingHeader(model.columns, model.target, model.header))
 
 
 class Predictor:
@@ -44,7 +44,8 @@ class Predictor:
         self._ranges = {c.name: c.range for c in numbers if isinstance(c, Number) and c.range}
         self._check = CodeCheck([c.name if c.name in self._ranges else None for c in numbers])
         ends = np.reshape([self._ranges.get(c.name, (0, 0)) for c in numbers], (-1, 2))
-        self._check.add(np.linspace(ends[:, 0], ends[:, 1], 10, axis=1))  # for even one row to stand out against
+        # The check needs ordinary values to compare a code with, which a table of one row lacks: use training's.
+        self._check.add(np.linspace(ends[:, 0], ends[:, 1], 10, axis=1))
 
     def blocks(self, table: Table, also: Sequence[str] = ()) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block, with the columns in `also` among its cells, and its (rows,) predictions."""
@@ -87,8 +88,8 @@ class Predictor:
             notes.append(f"Levels that training did not see count as the training average: {where}.")
         return notes
 
-    def _raw(self, block: Block, measured: pl.DataFrame) -> np.ndarray:
-        columns = [column.to_numpy() for column in measured]
+    def _raw(self, block: Block, quantitative: pl.DataFrame) -> np.ndarray:
+        columns = [column.to_numpy() for column in quantitative]
         for number, values in zip(self.model.encoding.numbers, columns, strict=True):
             if not number.flag_missing:
                 self._filled[number.name] += int(np.isnan(values).sum())
@@ -96,9 +97,9 @@ class Predictor:
             known = {text: code for code, text in enumerate(category.levels)}
             levels, positions = levels_in(block.cells.get_column(category.name), category.letter_case == "ignore")
             if category.letter_case == "report":
-                any_case = {folded(text): code for text, code in known.items()}
-                for text in sorted(x for x in levels if x and x not in known and folded(x) in any_case):
-                    known[text] = any_case[folded(text)]
+                any_case = {lower_case(text): code for text, code in known.items()}
+                for text in sorted(x for x in levels if x and x not in known and lower_case(x) in any_case):
+                    known[text] = any_case[lower_case(text)]
                     self._recased.setdefault(category.name, text)
             codes = np.array([known.get(text, UNSEEN) for text in levels], dtype=float)[positions]
             if (unseen := codes == UNSEEN).any():

@@ -125,8 +125,8 @@ def test_the_residual_plot_keeps_the_worst_rows(tmp_path, monkeypatch):
     y[[7, 1500]] += [30, -40]
     residuals = np.sort(y - np.polyval(np.polyfit(x, y, 1), x))
     table = open_files([save(tmp_path / "t.csv", x=x, y=y)], DataOptions())
-    outcome, _ = jobs.fit(jobs.prepare(table, DataOptions()), FitOptions())
-    [chart] = (each for each in outcome.charts() if each.name == "residuals")
+    result, _ = jobs.fit(jobs.prepare(table, DataOptions()), FitOptions())
+    [chart] = (each for each in result.charts() if each.name == "residuals")
     chart.draw(ax := Figure().subplots())
     drawn = np.sort(ax.collections[0].get_offsets()[:, 1])
     assert len(drawn) < 100

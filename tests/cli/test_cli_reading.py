@@ -12,7 +12,7 @@ from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources import delimited
 from jaxreg.tables.sources.layout import find_layout
 from jaxreg.tables.sources.opening import open_files
-from jaxreg.tables.training.table import Training
+from jaxreg.tables.training.table import TrainingTable
 
 CLEAN = "size,city,y\n1234.5,Köln,1.5\n22.25,Bonn,-2\n3,Köln,3\n4,Bonn,8\n"
 FEATURES = {"size": [1234.5, 22.25, 3, 4], "city=köln": [1, 0, 1, 0], "y": [1.5, -2, 3, 8]}
@@ -22,7 +22,7 @@ LINES = CLEAN.splitlines()
 
 def encoded(path, **settings):
     options = DataOptions(**settings)
-    training = Training(open_files([path], options), options)
+    training = TrainingTable(open_files([path], options), options)
     assert not list(training.first_pass())
     rows = training.sample(10**6)
     columns = {name.lower(): list(values) for name, values in zip(training.names, rows.X.T, strict=True)}

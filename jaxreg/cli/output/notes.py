@@ -5,18 +5,18 @@ from collections import defaultdict
 
 import numpy as np
 
-from jaxreg.cli.fitting import Fitted
+from jaxreg.cli.fitting import EvaluatedFit
 from jaxreg.tables.encoding import Date
 from jaxreg.tables.messages import counted, listed, option
-from jaxreg.tables.training.table import Training
+from jaxreg.tables.training.table import TrainingTable
 
 _NEAR_EXACT = 1e-3  # of the baseline's squared error
 _WIDE_GAP = 1.5  # held-out over training squared error
-_ROWS_PER_FEATURE = 10  # with more, fitting noise makes that ratio at most (n + p) / (n − p) = 1.2
-_MINOR_EFFECT = 0.05  # of the largest
+_ROWS_PER_FEATURE = 10  # with more rows, overfitting explains a ratio of at most (n + p) / (n − p) = 1.2
+_MINOR_EFFECT = 0.05  # of the largest coefficient × sd
 
 
-def data_notes(training: Training) -> list[str]:
+def data_notes(training: TrainingTable) -> list[str]:
     encoding, roles = training.encoding, training.roles
     notes = [f"Dropped {counted(count, 'row')} with {reason}." for reason, count in (+training.scanner.dropped).items()]
     if any(part.header_in_doubt for part in training.table.parts):
@@ -24,7 +24,7 @@ def data_notes(training: Training) -> list[str]:
     if codes := training.options.missing_codes:
         notes.insert(0, f"Read as missing: {listed(map(str, codes))}.")
     by_reason = defaultdict(list)
-    for name, reason in training.census.left_out().items():
+    for name, reason in training.statistics.left_out().items():
         by_reason[reason].append(name)
     notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
     if encoding.categories:
@@ -37,8 +37,8 @@ def data_notes(training: Training) -> list[str]:
         notes.append(f"Read as numbers, each in its unit: {listed(units)}.")
     if dates := [column.name for column in encoding.numbers if isinstance(column, Date)]:
         notes.append(f"Turned dates into days since 1970: {listed(dates)}.")
-    if training.census.missing:
-        columns = listed(f"{name} ({counted(count, 'row')})" for name, count in training.census.missing.items())
+    if training.statistics.missing:
+        columns = listed(f"{name} ({counted(count, 'row')})" for name, count in training.statistics.missing.items())
         notes.append(f"Filled missing numbers with the mean, and added an indicator: {columns}.")
     if encoding.degree > 1 and encoding.numbers:
         notes.append(f"Added the powers and products of the numbers, up to degree {encoding.degree}.")
@@ -49,7 +49,7 @@ def data_notes(training: Training) -> list[str]:
     return notes
 
 
-def advice(training: Training, fitted: Fitted, effects: np.ndarray) -> list[str]:
+def advice(training: TrainingTable, fitted: EvaluatedFit, effects: np.ndarray) -> list[str]:
     """`effects` (p,) is each coefficient times its feature's sd."""
     trained, held_out, baseline = np.square(fitted.errors)
     notes, key = [], training.roles.order_by or training.roles.group

@@ -58,7 +58,7 @@ class Section:
     table: Sequence[Sequence[str]] = ()  # the first row is the header
     terminal_rows: int | None = None  # how much of a long table a terminal gets
     advice: bool = False
-    laid_out: str = ""  # text whose lines and spaces are kept
+    preformatted: str = ""  # text whose lines and spaces are kept
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Page:
             lines += _aligned(section.table[: section.terminal_rows and section.terminal_rows + 1])
             if section.terminal_rows and (hidden := len(section.table) - 1 - section.terminal_rows) > 0:
                 lines.append(f"  ... and {hidden:,} more; the report and the JSON have them all")
-            lines += [f"  {printable(line)}".rstrip() for line in section.laid_out.splitlines()]
+            lines += [f"  {printable(line)}".rstrip() for line in section.preformatted.splitlines()]
             for paragraph in map(printable, section.paragraphs):
                 lines += textwrap.wrap(
                     paragraph, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
@@ -89,8 +89,8 @@ class Page:
                 head, *rows = section.table
                 body += [f'<div class="scroll{" long" * bool(section.terminal_rows)}"><table>', _row("th", head)]
                 body += [*(_row("td", row) for row in rows), "</table></div>"]
-            if section.laid_out:
-                body += ["<pre>", *(escape(printable(line)) for line in section.laid_out.splitlines()), "</pre>"]
+            if section.preformatted:
+                body += ["<pre>", *(escape(printable(line)) for line in section.preformatted.splitlines()), "</pre>"]
             body += [*(_tag("p", paragraph) for paragraph in section.paragraphs), "</section>"]
         body += [_tag("h2", "Figures"), '<div class="figures">']
         for chart in charts:
@@ -106,7 +106,7 @@ class Page:
         return "\n".join(['<!doctype html><html lang="en">', *head_tags, *body, "</div></html>\n"])
 
     def _filled(self) -> list[Section]:
-        return [section for section in self.sections if section.paragraphs or section.table or section.laid_out]
+        return [section for section in self.sections if section.paragraphs or section.table or section.preformatted]
 
 
 def printable(text: str) -> str:

@@ -23,14 +23,14 @@ def write_predictions(model: Model, table: Table, out: Path | None, keep: Sequen
     if COLUMN in keep:
         raise ValueError(f"cannot keep a column named {COLUMN!r} beside the new one")
     predictor = Predictor(model)
-    names = _inert(pl.Series([*keep, COLUMN]))
+    names = _escape_formulas(pl.Series([*keep, COLUMN]))
     header = names.to_frame().transpose().write_csv(include_header=False).encode()
     with (
         saving.replacing(out) if out else nullcontext(sys.stdout.buffer) as file,
         progress("Predicting", show=bool(out) or not sys.stdout.isatty()) as advance,
     ):
         for block, values in predictor.blocks(table, also=keep):
-            kept = [_inert(as_text(block.cells.get_column(name))) for name in keep]
+            kept = [_escape_formulas(as_text(block.cells.get_column(name))) for name in keep]
             rows = pl.DataFrame([*kept, pl.Series(COLUMN, values)]).write_csv(include_header=False)
             file.write(header + rows.encode())
             header = b""  # held back until here, so that a bad table writes nothing
@@ -40,7 +40,7 @@ def write_predictions(model: Model, table: Table, out: Path | None, keep: Sequen
     return predictor.notes()
 
 
-def _inert(text: pl.Series) -> pl.Series:
+def _escape_formulas(text: pl.Series) -> pl.Series:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     cell = pl.first()
     is_formula = cell.str.contains(r"^\s*[-=+@]") & ~cell.str.contains(r"^\s*[-+][0-9.,]*([eE][-+]?[0-9]+)?$")

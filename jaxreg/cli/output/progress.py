@@ -10,9 +10,9 @@ QUIET_SECONDS = 0.7
 
 @contextmanager
 def progress(task: str, *, show: bool = True) -> Iterator[Callable[[float], None]]:
-    """Gives a function that takes the share done. The bar pulses until that is first called."""
+    """Gives a function that takes the fraction done. The bar pulses until that is first called."""
     if not (show and sys.stderr.isatty()):
-        yield lambda share: None
+        yield lambda fraction: None
         return
 
     from rich.console import Console
@@ -23,7 +23,7 @@ def progress(task: str, *, show: bool = True) -> Iterator[Callable[[float], None
     timer = threading.Timer(QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield lambda share: bar.update(task_id, total=1, completed=share)
+        yield lambda fraction: bar.update(task_id, total=1, completed=fraction)
     finally:
         timer.cancel()
         timer.join()

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from jaxreg import plots
-from jaxreg.cli.fitting import Fitted
+from jaxreg.cli.fitting import EvaluatedFit
 from jaxreg.cli.output.page import Chart, Section, printable
 from jaxreg.statistics import formatting
 from jaxreg.tables.messages import counted
 from jaxreg.tables.training.design import Design
-from jaxreg.tables.training.table import Training
+from jaxreg.tables.training.table import TrainingTable
 
 _SHORT_LIST = 30
 _POINTS = 5000
 _SAMPLE_CELLS = 20_000_000
 
 
-def title(what: str, training: Training) -> str:
+def title(what: str, training: TrainingTable) -> str:
     size = f"{counted(training.n_rows, 'row')}, {counted(len(training.names), 'feature')}"
     return f"{what} for {_target(training)} in {training.table.name}: {size}"
 
 
-def fit_sections(training: Training, design: Design, fitted: Fitted) -> list[Section]:
+def fit_sections(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> list[Section]:
     errors = fitted.errors
     table = [
         ["", "RMSE", "R²"],
@@ -35,7 +35,7 @@ def fit_sections(training: Training, design: Design, fitted: Fitted) -> list[Sec
     return [_coefficients(training.names, design.x_sd, fitted), error]
 
 
-def _coefficients(names: list[str], x_sd: np.ndarray, fitted: Fitted) -> Section:
+def _coefficients(names: list[str], x_sd: np.ndarray, fitted: EvaluatedFit) -> Section:
     fit, inference, effects = fitted.fit, fitted.inference, fitted.fit.coef * x_sd
     columns = {
         "": ["(intercept)", *names],
@@ -52,9 +52,9 @@ def _coefficients(names: list[str], x_sd: np.ndarray, fitted: Fitted) -> Section
     columns["coef × sd"] = ["", *formatting.number_cells(effects, ".4g")]
     if fitted.lam:
         chosen = f", chosen by cross-validation (lam_1se = {fitted.cv.lam_1se:.4g})" if fitted.cv else ""
-        mix = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
+        l1_ratio = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
         kept = f" {np.count_nonzero(fit.coef):,} of {len(names):,} coefficients are not zero." * (fitted.l1_ratio > 0)
-        paragraphs.append(f"lam = {fitted.lam:.6g}{chosen}{mix}.{kept}")
+        paragraphs.append(f"lam = {fitted.lam:.6g}{chosen}{l1_ratio}.{kept}")
 
     intercept, *rows = zip(*columns.values(), strict=True)
     if len(names) <= _SHORT_LIST:
@@ -64,7 +64,7 @@ def _coefficients(names: list[str], x_sd: np.ndarray, fitted: Fitted) -> Section
     return Section("Coefficients, ranked by coefficient × sd", paragraphs, table, terminal_rows=_SHORT_LIST + 1)
 
 
-def fit_results(training: Training, design: Design, fitted: Fitted) -> dict[str, Any]:
+def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> dict[str, Any]:
     """The numbers of a fit, beyond those in its model file."""
     results: dict[str, Any] = {
         "coef_times_sd": dict(zip(training.names, fitted.fit.coef * design.x_sd, strict=True)),
@@ -72,7 +72,7 @@ def fit_results(training: Training, design: Design, fitted: Fitted) -> dict[str,
         "rmse": fitted.errors._asdict(),
         "validation": design.folds.description,
         "dropped_rows": dict(+training.scanner.dropped),
-        "left_out": training.census.left_out(),
+        "left_out": training.statistics.left_out(),
     }
     if inference := fitted.inference:
         terms = ["(intercept)", *training.names]
@@ -85,7 +85,7 @@ def fit_results(training: Training, design: Design, fitted: Fitted) -> dict[str,
     return results
 
 
-def fit_charts(training: Training, design: Design, fitted: Fitted) -> list[Chart]:
+def fit_charts(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> list[Chart]:
     X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), fitted.fit.coef)
     predicted, target = fitted.fit.predict(X), printable(_target(training))
     rows = "every row" if len(actual) == training.n_rows else f"{len(actual):,} rows: a sample, and the worst fitted"
@@ -119,7 +119,7 @@ def fit_charts(training: Training, design: Design, fitted: Fitted) -> list[Chart
     return charts
 
 
-def path_chart(path: Any, training: Training, design: Design, lam: float | None = None) -> Chart:
+def path_chart(path: Any, training: TrainingTable, design: Design, lam: float | None = None) -> Chart:
     names = list(map(printable, training.names))
     return Chart(
         "path", "Coefficients against λ.", partial(plots.plot_path, path, names=names, scale=design.x_sd, lam=lam)
@@ -145,7 +145,7 @@ def _curve(X: np.ndarray, actual: np.ndarray, predicted: np.ndarray, name: str, 
     ax.set_ylabel(target, parse_math=False)
 
 
-def _target(training: Training) -> str:
+def _target(training: TrainingTable) -> str:
     return f"log({training.roles.target})" if training.options.log_target else training.roles.target
 
 

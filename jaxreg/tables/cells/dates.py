@@ -20,14 +20,14 @@ _DAY_FORMATS: dict[DateOrder, tuple[str, ...]] = {
 }
 
 
-def are_dates(text: pl.Series, share: float = 0.5) -> bool:
-    """Whether more than `share` of the cells are dates."""
-    if text.str.contains("[0-9]{2}").sum() <= share * len(text):
+def are_dates(text: pl.Series, fraction: float = 0.5) -> bool:
+    """Whether more than `fraction` of the cells are dates."""
+    if text.str.contains("[0-9]{2}").sum() <= fraction * len(text):
         return False
     month, year = text.str.extract_groups(_SHORT_MONTH).struct.unnest().drop_nulls()
     if year.n_unique() > 2 * month.n_unique() and year.is_between(pl.lit("01"), pl.lit("31")).all():
         return False  # these may be days with no year
-    return any(days(text, order).count() > share * len(text) for order in _DAY_FORMATS)
+    return any(days(text, order).count() > fraction * len(text) for order in _DAY_FORMATS)
 
 
 def start_with_a_year(values: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
     maybe_days = set(compress(finite, dates.start_with_a_year(values[:SAMPLE_CELLS])))
 
     def kind(column: pl.Series) -> Kind | None:
-        if column.name in maybe_days and dates.are_dates(_sample(column), share=0.9):
+        if column.name in maybe_days and dates.are_dates(_sample(column), fraction=0.9):
             return "date"
         if 2 * finite.get(column.name, 0) > len(column) - column.null_count():
             return "number"

@@ -7,27 +7,30 @@ import numpy as np
 import polars as pl
 
 from jaxreg.tables.cells.numerals import FEW_LEVELS
-from jaxreg.tables.cells.text import as_text, level
+from jaxreg.tables.cells.text import as_text, level_of
 from jaxreg.tables.messages import option
 
 _MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
 _DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}|^(q[1-4]\W|[1-4]q)\d\d$")
-_MANY_BANDS, _MANY_LABELS = 30, 100  # as in 20-24, and in room 12
+# More levels than this, if they differ mostly in their digits, are likelier to be numbers than categories.
+_MANY_BANDS = 30  # that start with a digit, such as 20-24
+_MANY_LABELS = 100  # that start with a letter, such as room 12
 
 
 def levels_in(column: pl.Series, ignore_case: bool = False) -> tuple[list[str | None], np.ndarray]:
     """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
     text = as_text(column).fill_null("")
     distinct = text.unique()
-    levels = [folded(level(value)) if ignore_case else level(value) for value in distinct]
+    levels = [lower_case(level_of(value)) if ignore_case else level_of(value) for value in distinct]
     return levels, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
 
 
-def folded(text: str | None) -> str | None:
+def lower_case(text: str | None) -> str | None:
     return text and text.lower()
 
 
 def require_one_case(name: str, levels: Iterable[str | None]) -> None:
+    """Refuse levels that differ only in letter case, since they may be one level or two."""
     spellings: dict[str, str] = {}
     for text in sorted(filter(None, levels)):
         if (other := spellings.setdefault(text.lower(), text)) != text:

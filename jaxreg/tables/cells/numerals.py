@@ -4,7 +4,7 @@ import polars as pl
 
 from jaxreg.tables.options import Decimal
 
-FEW_LEVELS = 10
+FEW_LEVELS = 10  # a column with no more distinct values than this can always be a category
 _FEW_UNITS = 3
 
 _SPACES = r" '’\u00a0\u202f"
@@ -59,7 +59,7 @@ def are_amounts(text: pl.Series) -> bool:
     parts = parts.filter(prefix == "")
     values = parts.filter(unit != "").unique()
     units = set(values["unit"])
-    if 2 * parts.height <= len(text) or len(units) > _FEW_UNITS or {"A", "B"} <= units:  # seats, classes
+    if 2 * parts.height <= len(text) or len(units) > _FEW_UNITS or {"A", "B"} <= units:  # 12A and 12B are labels
         return False
     # A few values with letters run on, such as 3G and 4G, are labels. So are 1 Poor and 2 Fair, with a word each.
     spaced = parts.height == len(text) and (values["space"] != "").all()

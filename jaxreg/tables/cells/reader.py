@@ -70,7 +70,7 @@ class CellReader:
                     parts = numerals.split_units(text)
                     values, units = numerals.parse(parts["number"], decimal), parts["unit"]
                 _require(block, raw, values.is_not_null() | text.is_null(), f"a number with a decimal {decimal}")
-            values = missing.without(values, self.missing_codes.get(raw.name, ()))  # however it was spelled
+            values = missing.without(values, self.missing_codes.get(raw.name, ()))  # by value too: -999.00 is -999
             if not math.isfinite(total := values.sum()):
                 _require(block, raw, ~values.is_infinite(), "a finite number")
             if units is not None or self.units.get(raw.name):
@@ -120,7 +120,8 @@ class CellReader:
         either = (each.filter(point & comma) for each in (text, money, first))
         for value, is_money, sign_first in zip(*either, strict=True):
             self._decimal[block.part] = "point"
-            # Semicolons come from places where 1.234 is a whole number. So may €1.234, while $1,234 is one.
+            # Both marks fit. Assume a point, except where 1.234 may mean 1234: between semicolons, or as money.
+            # Likewise 1,234 is in doubt, unless a currency sign comes first, as in $1,234.
             if block.part.separator == ";" or (not sign_first if "," in value else is_money):
                 column = next(column for column in columns if (stripped(column) == value).any())
                 raise ValueError(
@@ -173,6 +174,7 @@ def _require(block: Block, raw: pl.Series, readable: pl.Series, wanted: str) -> 
 
 
 def _require_likely_years(block: Block, days: pl.Series) -> None:
+    """Refuse placeholders such as 9999-12-31, and two-digit years that seem to have gone to the wrong century."""
     years = 1970 + days / 365.25
     if (late := years > 2050).any():
         raw = as_text(block.cells.get_column(days.name))

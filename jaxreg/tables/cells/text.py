@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 
-from jaxreg.tables.sources.names import tidy
+from jaxreg.tables.sources.names import normalised
 
 _NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
-# These last can be categories, but not numbers.
+# Among numbers a few more spellings mean a gap. In a text column they are ordinary levels.
 _NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
 
 
@@ -18,9 +18,9 @@ def as_text(column: pl.Series, advice: str = "convert it to numbers or text") ->
     return column.cast(pl.String)
 
 
-def level(text: str | None) -> str | None:
-    """The category that a cell names, or None where it is missing."""
-    if text is None or (text := tidy(text)) in _NO_TEXT:
+def level_of(text: str | None) -> str | None:
+    """The level of a category that a cell names, or None where it is missing."""
+    if text is None or (text := normalised(text)) in _NO_TEXT:
         return None
     if text.lower() in ("true", "false"):
         return text.lower()

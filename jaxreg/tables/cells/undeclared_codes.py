@@ -9,7 +9,7 @@ import numpy as np
 _SAMPLE_CELLS, _FEWEST_ROWS = 1 << 18, 500
 _USUAL_CODE = re.compile(r"-9|-?(9+[7-9](\.9+)?|777+|888+|3276[78]|65535|214748364[78]|.*e\+[3-9]\d+)")
 _MOST_CODES = 4  # at either end of a column
-_REPEATS = 3
+_REPEATS = 3  # a value that occurs this often is not a lone outlier
 
 
 class CodeCheck:
@@ -19,16 +19,16 @@ class CodeCheck:
         """`names` has None for a column to pass over."""
         self._names = names
         self._low, self._high = np.full((2, len(names)), np.nan)
-        self._sample, self._share, self._rows = np.empty((len(names), 0)), 1.0, 0
+        self._sample, self._sampled_fraction, self._rows = np.empty((len(names), 0)), 1.0, 0
 
     def add(self, values: np.ndarray) -> None:
         """`values` is (columns, rows), with NaN where missing."""
         self._low = np.fmin(self._low, np.fmin.reduce(values, axis=1, initial=np.nan))
         self._high = np.fmax(self._high, np.fmax.reduce(values, axis=1, initial=np.nan))
         self._rows += values.shape[1]
-        while self._share * self._rows > max(_SAMPLE_CELLS // max(len(values), 1), _FEWEST_ROWS):
-            self._sample, self._share = self._thinned(self._sample, 0.5), self._share / 2
-        self._sample = np.hstack([self._sample, self._thinned(values, self._share)])
+        while self._sampled_fraction * self._rows > max(_SAMPLE_CELLS // max(len(values), 1), _FEWEST_ROWS):
+            self._sample, self._sampled_fraction = self._subsampled(self._sample, 0.5), self._sampled_fraction / 2
+        self._sample = np.hstack([self._sample, self._subsampled(values, self._sampled_fraction)])
 
     def ranges(self) -> dict[str, tuple[float, float]]:
         ends = zip(self._low.tolist(), self._high.tolist(), strict=True)
@@ -38,7 +38,8 @@ class CodeCheck:
         """What looks like a code and is not known to be real: a sentence, and the items that would declare it."""
         found = []
         for name, values, *ends in zip(self._names, self._sample, self._low, self._high, strict=True):
-            if name and ends[1] - ends[0] > 3 and any(map(_could_be_code, ends)):  # -1 to 2 has no room for a gap
+            # In a range as narrow as -1 to 2, no value can stand apart from the others.
+            if name and ends[1] - ends[0] > 3 and any(map(_could_be_code, ends)):
                 values = np.append(values[~np.isnan(values)], [end for end in ends if end not in values])
                 found += [(name, code, rest) for code, rest in _suspects(values) if not is_real(name, float(code))]
         if not found:
@@ -51,11 +52,11 @@ class CodeCheck:
         items = (code if len(found) > 2 * _MOST_CODES else f"{name}={code}" for name, code, _ in found)
         return sentence, list(dict.fromkeys(items))
 
-    def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
-        if share == 1:
+    def _subsampled(self, values: np.ndarray, fraction: float) -> np.ndarray:
+        if fraction == 1:
             return values
         rows = values.shape[1]
-        return values[:, np.random.default_rng(self._rows).choice(rows, math.ceil(share * rows), replace=False)]
+        return values[:, np.random.default_rng(self._rows).choice(rows, math.ceil(fraction * rows), replace=False)]
 
 
 def _suspects(column: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -82,7 +83,7 @@ def _is_far(value: float, count: int, rest: np.ndarray) -> bool:
         return False
     if len(rest) < 10:
         return gap > 5 * span
-    # Values thin out towards a cap, but end abruptly before a code.
+    # Real values thin out as they near a cap. Before a code they are dense, and then stop.
     abrupt = count >= _REPEATS and gap > span / 2 and gap > 5 * abs(rest[3] - rest[0])
     return abrupt or gap > (2 if count >= _REPEATS else 3) * span
 

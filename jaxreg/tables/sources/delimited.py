@@ -18,13 +18,13 @@ import polars as pl
 from jaxreg.tables.messages import counted, option
 from jaxreg.tables.options import Reading
 from jaxreg.tables.sources import headers
-from jaxreg.tables.sources.headers import Known
+from jaxreg.tables.sources.headers import TrainingHeader
 from jaxreg.tables.sources.layout import find_layout, records, without_header
 from jaxreg.tables.sources.names import Header
 
 BLOCK_BYTES = 8 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_HEAD_BYTES, _GLANCE_BYTES = 1 << 20, 4096
+_HEAD_BYTES, _BINARY_CHECK_BYTES = 1 << 20, 4096
 _HEAD_LINES, _FEWEST_HEAD_LINES = 100, 10
 _MAX_CELL_LINES = 1000
 _ROWS_COMPARED = 30
@@ -35,34 +35,35 @@ class DelimitedFile:
 
     unit = "line"
 
-    def __init__(self, path: Path, reading: Reading, known: Known | None = None) -> None:
+    def __init__(self, path: Path, reading: Reading, training: TrainingHeader | None = None) -> None:
         self.path, self.header_in_doubt = path, False
         with self._open("latin-1") as (text, _):
             start = bytes(text.buffer.read(_HEAD_BYTES))
         self.encoding = reading.encoding or _guess_encoding(start)
         with self._open(self.encoding) as (text, _):
-            _refuse_binary(start[:_GLANCE_BYTES].decode(self.encoding, "replace"), reading)
+            _refuse_binary(start[:_BINARY_CHECK_BYTES].decode(self.encoding, "replace"), reading)
             lines = text.readlines(_HEAD_BYTES)
             lines += islice(text, max(_FEWEST_HEAD_LINES - len(lines), 0))
             head = "".join(lines[:_HEAD_LINES]).removeprefix("\ufeff")
             self.separator, names, self.header_line = find_layout(head, reading.separator)
-            self.has_header = self._has_header(head, names, reading, known)
+            self.has_header = self._has_header(head, names, reading, training)
             if not self.has_header:
                 width, self.header_line = without_header(head, self.separator)
-                names = headers.positional_names(width, known)
+                names = headers.positional_names(width, training)
             # Decoding and encoding again would take a quarter of the time of reading.
             line_ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
             self._is_plain = self.encoding == "utf_8" and "\r" not in line_ends
         self.header = Header(str(path), names)
         self._schema = dict.fromkeys(self.header.names, pl.String)
 
-    def pieces(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
-        """Cells, the line of each row, and the share of the file read so far.
+    def read_blocks(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the line of each row, and the fraction of the file read so far.
 
         Cells are text, but the columns in `floats()` may come as numbers, which is quicker.
         """
         size = self.path.stat().st_size
-        block_bytes = BLOCK_BYTES * (1 + len(self._schema) // 2000)  # work per column needs enough rows
+        # Each column of a block has a fixed cost, so a wide table gets larger blocks.
+        block_bytes = BLOCK_BYTES * (1 + len(self._schema) // 2000)
         with self._open(self.encoding) as (text, file):
             stream: Any = text.buffer if self._is_plain else text
             lines_before = len(list(islice(stream, self.header_line)))
@@ -72,7 +73,8 @@ class DelimitedFile:
                 cells = None
                 if names := floats():
                     cells = self._parse_regular(block, self._schema | dict.fromkeys(names, pl.Float64))
-                    floats = tuple if cells is None else floats  # one failure foretells more
+                    if cells is None:  # later blocks would likely fail too, so read them as text at once
+                        floats = tuple
                 cells = self._parse_regular(block, self._schema) if cells is None else cells
                 if cells is None:
                     cells, lines = self._parse_row_by_row(block, lines_before)
@@ -82,16 +84,16 @@ class DelimitedFile:
                     lines_before += cells.height
                 yield cells, lines, file.tell() / size
 
-    def _has_header(self, head: str, names: list[str], reading: Reading, known: Known | None) -> bool:
+    def _has_header(self, head: str, names: list[str], reading: Reading, training: TrainingHeader | None) -> bool:
         if reading.header is not None:
             return reading.header
-        if known and (settled := known.has_header(names)) is not None:
+        if training and (settled := training.has_header(names)) is not None:
             return settled
         lines = islice(records(head, self.separator, strict=False), self.header_line + _ROWS_COMPARED)
         rows = [fields for line, fields in lines if line > self.header_line and len(fields) >= len(names)]
         self.header_in_doubt = headers.is_like_the_rest(names, rows)
         if self.header_in_doubt and not headers.could_be_names(names, rows):
-            naming = "" if known else f" (the columns are then column1 to column{len(names)})"
+            naming = "" if training else f" (the columns are then column1 to column{len(names)})"
             raise ValueError(
                 f"the first row looks like data, not names. Pass {option('header', False)} if it is{naming}, "
                 f"or else {option('header', True)}"

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.tables.messages import counted
-from jaxreg.tables.sources.names import tidy
+from jaxreg.tables.sources.names import normalised
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _GAPS = {"", "na", "n/a", "nan", "null", "?"}
-_LONG_RUN = 8  # so many values of one row are seldom in order by chance
+_LONG_RUN = 8  # a row of data seldom has this many numbers in order
 
 
-class Known(NamedTuple):
+class TrainingHeader(NamedTuple):
     """What a model knows of the table that it was fitted to."""
 
     columns: Sequence[str]
@@ -22,22 +22,22 @@ class Known(NamedTuple):
     header: bool
 
     def has_header(self, first_row: Sequence[str]) -> bool | None:
-        if not self.columns or {x.casefold() for x in self.columns} & {tidy(x).casefold() for x in first_row}:
+        if not self.columns or {x.casefold() for x in self.columns} & {normalised(x).casefold() for x in first_row}:
             return True
         return None if self.header else False
 
 
-def positional_names(width: int, known: Known | None) -> list[str]:
-    if known is None:
+def positional_names(width: int, training: TrainingHeader | None) -> list[str]:
+    if training is None:
         return [f"column{position + 1}" for position in range(width)]
-    if not known.columns:
+    if not training.columns:
         raise ValueError("a model of version 1 needs a header, since it does not record the order of the columns")
-    if width not in (len(known.columns), len(known.columns) - 1):
+    if width not in (len(training.columns), len(training.columns) - 1):
         raise ValueError(
-            f"with no header it must have the {counted(len(known.columns), 'column')} of training, in order, with or "
-            f"without the target; it has {width:,}"
+            f"with no header it must have the {counted(len(training.columns), 'column')} of training, in order, "
+            f"with or without the target; it has {width:,}"
         )
-    return [name for name in known.columns if name != known.target or width == len(known.columns)]
+    return [name for name in training.columns if name != training.target or width == len(training.columns)]
 
 
 def is_like_the_rest(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:

@@ -11,7 +11,7 @@ MAX_COLUMNS = 50_000
 _INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}  # what R and pandas call their row labels
 
 
-def tidy(text: str) -> str:
+def normalised(text: str) -> str:
     """One spelling for texts that look alike: composed accents, single spaces, no padding."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
@@ -25,7 +25,7 @@ class Header:
         self.source = source
         self.names: list[str] = []
         self._by_folded: dict[str, list[str]] = {}
-        for position, name in enumerate(map(tidy, names)):
+        for position, name in enumerate(map(normalised, names)):
             if name in _INDEX_NAMES and (name or position == 0) and ROW_NAMES not in self.names:
                 name = ROW_NAMES
             name = name or f"(column {position + 1})"
@@ -39,7 +39,7 @@ class Header:
 
     def get(self, wanted: str) -> str | None:
         """The column that `wanted` means. Letter case counts only where it tells two columns apart."""
-        wanted = tidy(wanted)
+        wanted = normalised(wanted)
         alike = self._by_folded.get(wanted.casefold(), [])
         return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
 

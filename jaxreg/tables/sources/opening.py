@@ -10,17 +10,19 @@ import polars as pl
 
 from jaxreg.tables.options import Reading
 from jaxreg.tables.sources.delimited import DelimitedFile
-from jaxreg.tables.sources.headers import Known
+from jaxreg.tables.sources.headers import TrainingHeader
 from jaxreg.tables.sources.table import Part, Table
 from jaxreg.tables.sources.typed import TypedTable
 
 _WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
 
 
-def open_files(patterns: Sequence[str | os.PathLike[str]], reading: Reading, known: Known | None = None) -> Table:
-    """The table in some files. For prediction, `known` names the columns of a file that has no header."""
+def open_files(
+    patterns: Sequence[str | os.PathLike[str]], reading: Reading, training: TrainingHeader | None = None
+) -> Table:
+    """The table in some files. For prediction, `training` names the columns of a file that has no header."""
     paths = find_files(patterns)
-    return Table([_open_file(path, reading, known) for path in paths], reading, paths)
+    return Table([_open_file(path, reading, training) for path in paths], reading, paths)
 
 
 def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -34,7 +36,7 @@ def find_files(patterns: Sequence[str | os.PathLike[str]]) -> list[Path]:
     return paths
 
 
-def _open_file(path: Path, reading: Reading, known: Known | None) -> Part:
+def _open_file(path: Path, reading: Reading, training: TrainingHeader | None) -> Part:
     if path.is_dir():
         raise ValueError(f"{path} is a folder; name its files, as in '{path / '*.csv'}'")
     if not path.is_file():
@@ -43,7 +45,7 @@ def _open_file(path: Path, reading: Reading, known: Known | None) -> Part:
         raise ValueError(f"{path} is a workbook; save the sheet as CSV")
     if path.suffix.lower() in (".parquet", ".pq"):
         return TypedTable(str(path), pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
-    return DelimitedFile(path, reading, known)
+    return DelimitedFile(path, reading, training)
 
 
 def open_frame(frame: Any, reading: Reading, source: str = "the table") -> Table:

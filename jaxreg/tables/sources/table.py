@@ -22,17 +22,17 @@ class Block(NamedTuple):
 
     cells: pl.DataFrame
     part: "Part"
-    places: np.ndarray  # (rows,) the line, or the row, that each came from
-    progress: float  # the share of the table read so far
+    row_numbers: np.ndarray  # (rows,) the line, or the row, that each came from
+    progress: float  # the fraction of the table read so far
 
     def place(self, row: int) -> str:
-        return f"{self.part.header.source}, {self.part.unit} {self.places[row]}"
+        return f"{self.part.header.source}, {self.part.unit} {self.row_numbers[row]}"
 
     def cell(self, row: int, column: str) -> str:
         return f"{self.place(row)}, column {column!r}"
 
 
-Part = DelimitedFile | TypedTable
+Part = DelimitedFile | TypedTable  # one file, or one data frame
 
 
 class Table:
@@ -49,18 +49,22 @@ class Table:
         """The columns `names`, in order. `floats` says which of them a part may parse as plain numbers."""
         spellings = [{name: part.header.find(name) for name in names} for part in self.parts]
         for position, (part, spelling) in enumerate(zip(self.parts, spellings, strict=True)):
-            pieces = part.pieces(lambda: [spelling[name] for name in floats(part)])  # noqa: B023 (used at once)
-            for cells, places, progress in pieces:
+            parsed = part.read_blocks(lambda: [spelling[name] for name in floats(part)])  # noqa: B023 (used at once)
+            for cells, row_numbers, progress in parsed:
                 if cells.height:
                     chosen = pl.DataFrame({name: cells.get_column(own) for name, own in spelling.items()})
-                    yield Block(chosen, part, places, (position + progress) / len(self.parts))
+                    yield Block(chosen, part, row_numbers, (position + progress) / len(self.parts))
 
 
 def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
     """The same blocks, each parsed on another thread while the one before it is used."""
     context = copy_context()  # so that errors on that thread spell options as the caller does
+
+    def parse_next() -> Block | None:
+        return context.run(lambda: next(blocks, None))
+
     with ThreadPoolExecutor(1) as pool:
-        coming = deque(pool.submit(context.run, next, blocks, None) for _ in range(_BLOCKS_AHEAD))
+        coming = deque(pool.submit(parse_next) for _ in range(_BLOCKS_AHEAD))
         while block := coming.popleft().result():
-            coming.append(pool.submit(context.run, next, blocks, None))
+            coming.append(pool.submit(parse_next))
             yield block

@@ -24,8 +24,8 @@ class TypedTable:
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"{source} cannot be read: {error}") from None
 
-    def pieces(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
-        """Cells, the number of each row, and the share of the table read so far."""
+    def read_blocks(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
+        """Cells, the number of each row, and the fraction of the table read so far."""
         done, block_rows = 0, max(_BLOCK_CELLS // len(self.header.names), 1000)
         try:
             total = self.frame.select(pl.len()).collect().item()

@@ -1,4 +1,4 @@
-"""What the training rows hold, and the encoding that follows from it."""
+"""The mean of each number and the counts of each level in the training rows, and the encoding that follows."""
 
 from itertools import islice
 
@@ -11,10 +11,10 @@ from jaxreg.tables.encoding import MAX_FEATURES, Category, Date, Encoding, Numbe
 from jaxreg.tables.messages import how_to_get_fewer_features, listed, option
 from jaxreg.tables.training.scanner import FIRST_COLUMN, KEY, MAX_LEVELS, WEIGHT, Scanner
 
-_MAX_KEYS = 50_000
+_MAX_KEYS = 50_000  # distinct times or groups that are kept, to place the edges of the folds
 
 
-class Census:
+class ColumnStatistics:
     """Weighted sums of the numbers and counts of the levels, over the raw blocks added so far."""
 
     def __init__(self, scanner: Scanner) -> None:
@@ -80,8 +80,8 @@ class Census:
 
     def _category(self, name: str) -> Category:
         roles, (_, weights) = self.scanner.roles, self._levels[name]
-        share = dict(zip(self.scanner.codes[name], (weights / weights.sum()).tolist(), strict=True))
-        levels = sorted(share, key=lambda text: (text is None, text))
+        fraction = dict(zip(self.scanner.codes[name], (weights / weights.sum()).tolist(), strict=True))
+        levels = sorted(fraction, key=lambda text: (text is None, text))
         if name not in roles.categorical and look_like_numbers(levels):
             raise ValueError(
                 f"column {name!r} looks like dates or numbers in a form that cannot be read, such as {levels[0]!r}, "
@@ -91,10 +91,10 @@ class Census:
         if name not in roles.letter_case:
             require_one_case(name, levels)
         # Against a rare reference, every other level would get a large and uncertain coefficient.
-        reference = next(text for text in levels if share[text] >= 0.5 / len(levels))
+        reference = next(text for text in levels if fraction[text] >= 0.5 / len(levels))
         levels.sort(key=lambda text: text != reference)
         case, codes = roles.letter_case.get(name, "report"), roles.missing_codes.get(name, ())
-        return Category(name, levels, [share[text] for text in levels], case, codes)
+        return Category(name, levels, [fraction[text] for text in levels], case, codes)
 
     def _why_not_a_category(self, name: str) -> str | None:
         codes, (rows, _) = self.scanner.codes[name], self._levels[name]

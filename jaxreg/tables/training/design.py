@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 import jaxreg
 from jaxreg.checks.shuffling import DEFAULT_FOLDS
 from jaxreg.tables.encoding import BATCH_CELLS, slices
-from jaxreg.tables.training.encoder import Encoder, Rows
-from jaxreg.tables.training.folds import Folds, plan_folds, shuffled
-from jaxreg.tables.training.table import Training, is_wide, keeps_rows
+from jaxreg.tables.training.encoder import EncodedRows, Encoder
+from jaxreg.tables.training.folds import FoldPlan, plan_folds, shuffled
+from jaxreg.tables.training.table import TrainingTable, is_wide, keeps_rows
 
-_THREADED_WIDTH = 500
+_THREADED_WIDTH = 500  # features
 
 Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
 
@@ -24,17 +24,19 @@ Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
 class InMemory:
     """For small tables, where the rows give least squares its last digits, and for wide ones."""
 
-    def __init__(self, training: Training, folds: Folds) -> None:
+    def __init__(self, training: TrainingTable, folds: FoldPlan) -> None:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
         self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
         self._rows, self._labels = training.encode(raw), folds.labels(raw, 0, self.n_rows)
-        self.x_sd, self.y_sd = _sds(self._rows)
+        self.x_sd, self.y_sd = _column_sds(self._rows)
 
-    def whole(self) -> Arguments:
+    def all_rows(self) -> Arguments:
+        """The data for a fit to every row, with the features' names."""
         X, y, weights = self._rows
         return {"X": pl.DataFrame(X, schema=self.names, orient="row"), "y": y, "sample_weight": weights}
 
-    def part(self, folds: Sequence[int]) -> Arguments:
+    def subset(self, folds: Sequence[int]) -> Arguments:
+        """The data for a fit to some folds."""
         X, y, weights = self._take(folds)
         return {"X": X, "y": y, "sample_weight": weights}
 
@@ -53,26 +55,26 @@ class InMemory:
         folds: Any = self._labels
         if self.folds.ordered:
             folds = [[np.flatnonzero(np.isin(folds, side)) for side in split] for split in self.folds.splits]
-        return self.whole() | {"folds": folds}
+        return self.all_rows() | {"folds": folds}
 
-    def _take(self, folds: Sequence[int]) -> Rows:
+    def _take(self, folds: Sequence[int]) -> EncodedRows:
         (X, y, weights), inside = self._rows, np.isin(self._labels, folds)
-        return Rows(X.T.compress(inside, axis=1).T, y[inside], None if weights is None else weights[inside])
+        return EncodedRows(X.T.compress(inside, axis=1).T, y[inside], None if weights is None else weights[inside])
 
 
 class Summarised:
     """For tall tables, in memory that does not grow with the rows. The methods are those of `InMemory`."""
 
-    def __init__(self, summaries: list["jaxreg.Summary"], folds: Folds) -> None:
+    def __init__(self, summaries: list["jaxreg.Summary"], folds: FoldPlan) -> None:
         self.folds, self._summaries = folds, summaries
         self._whole = self._merged(range(folds.count))
         self.n_rows, self.names = self._whole.n_rows, self._whole.feature_names or ()
         self.x_sd, self.y_sd = self._whole.x_sd, float(self._whole.y_sd)
 
-    def whole(self) -> Arguments:
+    def all_rows(self) -> Arguments:
         return {"X": self._whole}
 
-    def part(self, folds: Sequence[int]) -> Arguments:
+    def subset(self, folds: Sequence[int]) -> Arguments:
         return {"X": self._merged(folds)}
 
     def target_mean(self, folds: Sequence[int]) -> float:
@@ -96,10 +98,11 @@ class Summarised:
 Design = InMemory | Summarised
 
 
-def read_design(training: Training) -> Design:
+def read_design(training: TrainingTable) -> Design:
+    """Read the table, once if possible, and keep either its rows or their summaries."""
     blocks = training.first_pass()
     early = _summarise_early(training, blocks)
-    deque(blocks, maxlen=0)
+    deque(blocks, maxlen=0)  # finish the first pass, if summarising stopped early
     folds = plan_folds(training)
     if keeps_rows(training.n_rows, training.encoding.width):
         return InMemory(training, folds)
@@ -108,30 +111,30 @@ def read_design(training: Training) -> Design:
     return Summarised(_summarise(training, training.raw_blocks(), training.encode, folds), folds)
 
 
-def _summarise_early(training: Training, blocks: Iterator[np.ndarray]) -> Summarised | None:
+def _summarise_early(training: TrainingTable, blocks: Iterator[np.ndarray]) -> Summarised | None:
     """Summarise a long table during its first pass, for as long as the encoding of its first rows holds.
 
     A missing number needs the mean of all rows, a new level needs a new feature, and folds that follow a column
     need all its values. Those tables are read again.
     """
-    census, codes, first = training.census, training.scanner.codes, next(blocks, None)
-    if first is None or training.roles.order_by or training.roles.group or census.missing:
+    statistics, codes, first = training.statistics, training.scanner.codes, next(blocks, None)
+    if first is None or training.roles.order_by or training.roles.group or statistics.missing:
         return None
-    if len(census.left_out().keys() & training.roles.features.keys()) == len(training.roles.features):
+    if len(statistics.left_out().keys() & training.roles.features.keys()) == len(training.roles.features):
         return None
-    encoding = census.encoding()
+    encoding = statistics.encoding()
     if is_wide(training.n_rows, encoding.width):
         return None
 
-    def holds(_: np.ndarray) -> bool:
-        return not census.missing and all(len(codes[each.name]) == len(each.levels) for each in encoding.categories)
+    def encoding_holds(_: np.ndarray) -> bool:
+        return not statistics.missing and all(len(codes[each.name]) == len(each.levels) for each in encoding.categories)
 
     folds, encode = shuffled(DEFAULT_FOLDS), Encoder(training.scanner, encoding)
-    return Summarised(_summarise(training, takewhile(holds, chain([first], blocks)), encode, folds), folds)
+    return Summarised(_summarise(training, takewhile(encoding_holds, chain([first], blocks)), encode, folds), folds)
 
 
 def _summarise(
-    training: Training, blocks: Iterable[np.ndarray], encode: Encoder, folds: Folds
+    training: TrainingTable, blocks: Iterable[np.ndarray], encode: Encoder, folds: FoldPlan
 ) -> list["jaxreg.Summary"]:
     """One summary for each fold.
 
@@ -140,7 +143,7 @@ def _summarise(
     p = len(encode.names)
     batch_rows = max(BATCH_CELLS // (DEFAULT_FOLDS * p), 4 * p)
     summaries: list[Any] = [None] * folds.count
-    waiting: list[list[np.ndarray]] = [[] for _ in summaries]  # each merge costs p³, so rows gather first
+    waiting: list[list[np.ndarray]] = [[] for _ in summaries]  # a merge costs p³, so merge many rows at a time
 
     def flush(fold: int) -> None:
         raw, waiting[fold] = np.concatenate(waiting[fold], axis=1), []
@@ -165,7 +168,7 @@ def _summarise(
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the fit names a column that is too large
-def _sds(encoded: Rows) -> tuple[np.ndarray, float]:
+def _column_sds(encoded: EncodedRows) -> tuple[np.ndarray, float]:
     # These load JAX, which should wait until the table is being parsed.
     from jaxreg.data import moments, rows
 

@@ -9,7 +9,7 @@ from jaxreg.tables.encoding import Encoding
 from jaxreg.tables.training.scanner import FIRST_COLUMN, TARGET, WEIGHT, Scanner
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     X: np.ndarray  # (rows, features)
     y: np.ndarray
     weights: np.ndarray | None
@@ -31,10 +31,10 @@ class Encoder:
             code = {text: at for at, text in enumerate(category.levels)}
             self._final_codes.append(np.array([code[text] for text in scanner.codes[category.name]]))
 
-    def __call__(self, raw: np.ndarray) -> Rows:
+    def __call__(self, raw: np.ndarray) -> EncodedRows:
         columns = raw[FIRST_COLUMN:]
         if self._final_codes or len(self._used) < len(columns):
             columns = columns[self._used]
         for at, codes in enumerate(self._final_codes, len(self.encoding.numbers)):
             columns[at] = codes[columns[at].astype(int)]
-        return Rows(self.encoding.matrix(columns), raw[TARGET], raw[WEIGHT] if self._weighted else None)
+        return EncodedRows(self.encoding.matrix(columns), raw[TARGET], raw[WEIGHT] if self._weighted else None)

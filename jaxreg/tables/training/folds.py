@@ -6,14 +6,16 @@ import numpy as np
 
 from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED, shuffled_folds
 from jaxreg.tables.training.scanner import KEY
-from jaxreg.tables.training.table import Training
+from jaxreg.tables.training.table import TrainingTable
 
 
 @dataclass(frozen=True)
-class Folds:
+class FoldPlan:
+    """How rows are assigned to folds: by their key if there are `edges`, and otherwise at random."""
+
     count: int
     description: str
-    ordered: bool = False
+    ordered: bool = False  # whether a fold is predicted only from those before it
     edges: np.ndarray | None = None  # (count - 1,) the first key of each fold after the first
 
     @property
@@ -31,22 +33,22 @@ class Folds:
         return shuffled_folds(n_rows, self.count, DEFAULT_SEED, rows).astype(np.uint8)
 
 
-def shuffled(count: int) -> Folds:
-    return Folds(count, f"{count} shuffled folds")
+def shuffled(count: int) -> FoldPlan:
+    return FoldPlan(count, f"{count} shuffled folds")
 
 
-def plan_folds(training: Training) -> Folds:
+def plan_folds(training: TrainingTable) -> FoldPlan:
     order_by, group = training.roles.order_by, training.roles.group
     if not (order_by or group):
         return shuffled(min(DEFAULT_FOLDS, training.n_rows))
     # Folds are cut between distinct keys, so one time or one group is never on both sides of a split.
-    keys = training.census.keys
+    keys = training.statistics.keys
     if len(keys) < 2:
         raise ValueError(f"column {order_by or group!r} has only one value, so no rows can be held out by it")
     count = min(DEFAULT_FOLDS, len(keys))
     edges = keys[np.arange(1, count) * len(keys) // count]
     if group:
-        return Folds(count, f"{count} folds that keep each {group} together", edges=edges)
+        return FoldPlan(count, f"{count} folds that keep each {group} together", edges=edges)
     tested = count - count // 2
     description = f"the last {tested} of {count} spans of {order_by}, each predicted from those before it"
-    return Folds(count, description, ordered=True, edges=edges)
+    return FoldPlan(count, description, ordered=True, edges=edges)

@@ -1,4 +1,4 @@
-"""Which column plays which part in a fit."""
+"""Which column is the target, which are features, and which weigh or order the rows."""
 
 from dataclasses import dataclass
 
@@ -22,10 +22,10 @@ class Roles:
     categorical: list[str]  # the features that the user called categories
     letter_case: dict[str, LetterCase]  # of the text columns for which the user settled it
     missing_codes: dict[str, tuple[str, ...]]
-    measured: dict[str, Kind]  # every column that is read as a number or a date
-    labels: list[str]  # those of them that seem to hold text
-    left_out: dict[str, str]  # and why
-    dates: list[str]  # used or not
+    quantitative: dict[str, Kind]  # every column that is read as a number or a date
+    look_like_text: list[str]  # of the target, the weights and `order_by`, which must hold numbers or dates
+    left_out: dict[str, str]  # the reason for each column that cannot be a feature
+    dates: list[str]  # every column of dates, whether or not the model uses it
 
 
 def assign_roles(table: Table, options: DataOptions) -> Roles:
@@ -63,10 +63,10 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     kinds = _kinds(table, list(dict.fromkeys(special + chosen)), missing_codes)
     kinds |= dict.fromkeys(kinds.keys() & numeric, "number")
     # A word in the target or the weights is reported, with its place, when the rows are read.
-    measured: dict[str, Kind] = dict.fromkeys(special, "number")
+    quantitative: dict[str, Kind] = dict.fromkeys(special, "number")
     if order_by and kinds.get(order_by) == "date":
-        measured[order_by] = "date"
-    labels = [name for name in special if kinds.get(name) == "text"]
+        quantitative[order_by] = "date"
+    look_like_text = [name for name in special if kinds.get(name) == "text"]
     features: dict[str, Kind] = {}
     for name in chosen:
         if name not in kinds:
@@ -74,9 +74,9 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         elif name in categorical or kinds[name] == "text":
             features[name] = "text"
         else:
-            features[name] = measured[name] = kinds[name]
+            features[name] = quantitative[name] = kinds[name]
     seen = {*special, *chosen}
-    kinds |= _glance(table, [name for name in header.names if name not in seen])
+    kinds |= _kinds_of_unused(table, [name for name in header.names if name not in seen])
     dates = [name for name, kind in kinds.items() if kind == "date"]
     return Roles(
         target,
@@ -87,14 +87,14 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         categorical,
         letter_case,
         missing_codes,
-        measured,
-        labels,
+        quantitative,
+        look_like_text,
         left_out,
         dates,
     )
 
 
-def _glance(table: Table, names: list[str]) -> dict[str, Kind]:
+def _kinds_of_unused(table: Table, names: list[str]) -> dict[str, Kind]:
     """The kinds of unused columns, from the first rows. Other files may lack them, and any type may be among them."""
     if not names or not (block := next(Table(table.parts[:1], table.reading).blocks(names), None)):
         return {}

@@ -21,7 +21,8 @@ from jaxreg.tables.training.totals import TotalsCheck
 
 MAX_LEVELS = 1000
 
-# A raw block is (3 + columns, rows): the target, the weight, the key that folds follow, the numbers, the codes.
+# A raw block holds rows that are parsed but not yet encoded. It is (3 + columns, rows): the target, the weight, the
+# key (the time or group by which rows are held out), the numbers and dates, then the code of each text column's level.
 TARGET, WEIGHT, KEY, FIRST_COLUMN = range(4)
 
 
@@ -39,7 +40,7 @@ class Scanner:
         self.numbers = [name for name in kinds if kinds[name] != "text"]
         # For each text column, a code for each level, in the order met.
         self.codes: dict[str, dict[str | None, int]] = {name: {} for name in kinds if kinds[name] == "text"}
-        self.dropped: Counter[str] = Counter()  # rows, by what they had
+        self.dropped: Counter[str] = Counter()  # how many rows, by reason
         self.reader = CellReader(options, self.roles.missing_codes)
         self.ranges: dict[str, tuple[float, float]] = {}  # of the numbers, once a pass is complete
 
@@ -48,22 +49,23 @@ class Scanner:
         return len(self.codes[name]) > (MAX_FEATURES if name in self.roles.categorical else MAX_LEVELS)
 
     def blocks(self, task: str) -> Iterator[np.ndarray]:
+        """One pass over the table. `task` names it in the progress bar."""
         roles, totals = self.roles, TotalsCheck(self.roles.target)
         texts = [*self.codes, *filter(None, [roles.group])]
-        floats = [name for name, kind in roles.measured.items() if kind == "number" and name not in texts]
+        floats = [name for name, kind in roles.quantitative.items() if kind == "number" and name not in texts]
         blocks = self.table.blocks(
-            list(dict.fromkeys([*roles.measured, *texts])),
+            list(dict.fromkeys([*roles.quantitative, *texts])),
             lambda part: floats if self.reader.has_decimal_point(part) else (),
         )
-        real = by_column(self.options.real_values, self.table.header, roles.measured)
+        real = by_column(self.options.real_values, self.table.header, roles.quantitative)
         names = (roles.target, roles.weights, roles.order_by, *self.numbers)
-        check = CodeCheck([name if roles.measured.get(name or "") == "number" else None for name in names])
+        check = CodeCheck([name if roles.quantitative.get(name or "") == "number" else None for name in names])
         self.dropped.clear()
         with self._progress(task) as advance:
             for block in map(self.reader.cleared, read_ahead(blocks)):
-                measured = self._measured(block)
-                totals.add(block, measured)
-                if (raw := self._raw(block, measured)).size:
+                quantitative = self._quantitative(block)
+                totals.add(block, quantitative)
+                if (raw := self._raw(block, quantitative)).size:
                     if not self.ranges:
                         check.add(raw[: len(names)])
                     if self.options.log_target:
@@ -78,32 +80,32 @@ class Scanner:
             )
         self.ranges = self.ranges or check.ranges()
 
-    def _measured(self, block: Block) -> pl.DataFrame:
+    def _quantitative(self, block: Block) -> pl.DataFrame:
         roles = self.roles
         try:
-            measured = self.reader.read(block, roles.measured)
+            quantitative = self.reader.read(block, roles.quantitative)
         except UnreadableCell as error:
             if error.column in (roles.target, roles.weights, roles.order_by):
                 raise
             raise ValueError(
                 f"{error}. Correct the cell, or name the column in {option('categorical')} or {option('drop')}"
             ) from None
-        for name in roles.labels:
+        for name in roles.look_like_text:
             if unit := self.reader.units.get(name):
                 raise ValueError(
                     f"column {name!r} must hold numbers. If {unit!r} is a unit, name the column in {option('numeric')}"
                 )
-        return measured
+        return quantitative
 
-    def _raw(self, block: Block, measured: pl.DataFrame) -> np.ndarray:
+    def _raw(self, block: Block, quantitative: pl.DataFrame) -> np.ndarray:
         """The raw block of the rows that can be used."""
         roles, cells = self.roles, block.cells
         raw = np.empty((FIRST_COLUMN + len(roles.features), cells.height))
         raw[WEIGHT], raw[KEY] = 1, 0
-        places = {TARGET: roles.target, WEIGHT: roles.weights, KEY: roles.order_by}
-        for at, name in (*places.items(), *enumerate(self.numbers, FIRST_COLUMN)):
+        column_at = {TARGET: roles.target, WEIGHT: roles.weights, KEY: roles.order_by}
+        for at, name in (*column_at.items(), *enumerate(self.numbers, FIRST_COLUMN)):
             if name:
-                raw[at] = measured.get_column(name).to_numpy()
+                raw[at] = quantitative.get_column(name).to_numpy()
         if roles.group:
             levels, positions = self._levels(cells.get_column(roles.group))
             if roles.group not in roles.letter_case:
@@ -124,7 +126,7 @@ class Scanner:
             (TARGET, (raw[TARGET] <= 0) & self.options.log_target, log_rule),
         ):
             if (bad & keep).any():
-                raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(places[at]))}: {rule}")
+                raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(column_at[at]))}: {rule}")
 
         if not keep.all():
             raw, cells = raw.compress(keep, axis=1), cells.filter(keep)

@@ -10,17 +10,18 @@ from jaxreg.tables.encoding import BATCH_CELLS, Encoding, slices
 from jaxreg.tables.messages import counted, how_to_get_fewer_features
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
-from jaxreg.tables.training.column_statistics import Census
-from jaxreg.tables.training.encoder import Encoder, Rows
+from jaxreg.tables.training.column_statistics import ColumnStatistics
+from jaxreg.tables.training.encoder import EncodedRows, Encoder
 from jaxreg.tables.training.scanner import FIRST_COLUMN, Scanner, ShowProgress
 
 SMALL_CELLS = 1 << 22
 MAX_CELLS = 500_000_000  # 4 GB
-_WORST_ROWS = 25  # on either side of the fit
+_WORST_ROWS = 25  # of the largest residuals of each sign, which a plot should always show
 _SUMMARY_ROWS = 20  # ten summaries, of two p×p matrices each, take as much room as 20·p rows
 
 
 def keeps_rows(n: int, p: int) -> bool:
+    """Whether to fit n rows of p features in memory, and not from summaries."""
     return is_wide(n, p) or n * p <= SMALL_CELLS
 
 
@@ -34,18 +35,18 @@ def is_wide(n: int, p: int) -> bool:
     return n <= _SUMMARY_ROWS * p
 
 
-class Training:
-    """Run `first_pass` to its end before using the rest."""
+class TrainingTable:
+    """A table to fit to, with the encoding that its rows call for. Exhaust `first_pass` before using the rest."""
 
     def __init__(self, table: Table, options: DataOptions, progress: ShowProgress | None = None) -> None:
         self.table, self.options, self.scanner = table, options, Scanner(table, options, progress)
-        self.roles, self.census = self.scanner.roles, Census(self.scanner)
+        self.roles, self.statistics = self.scanner.roles, ColumnStatistics(self.scanner)
         self._kept: list[np.ndarray] | None = []
 
     def first_pass(self) -> Iterator[np.ndarray]:
-        """Takes the census. Once the table proves too long to keep, yields its raw blocks, from the first."""
+        """Gather the column statistics. If the table proves too long to keep, yield all its raw blocks, in order."""
         for raw in self.scanner.blocks("Reading"):
-            self.census.add(raw)
+            self.statistics.add(raw)
             if self._kept is None:
                 yield raw
                 continue
@@ -61,11 +62,11 @@ class Training:
 
     @property
     def n_rows(self) -> int:
-        return self.census.n_rows
+        return self.statistics.n_rows
 
     @cached_property
     def encoding(self) -> Encoding:
-        return self.census.encoding()
+        return self.statistics.encoding()
 
     @cached_property
     def encode(self) -> Encoder:
@@ -76,6 +77,7 @@ class Training:
         return self.encode.names
 
     def raw_blocks(self) -> Iterator[np.ndarray]:
+        """Every usable row, from memory if the first pass kept them."""
         if self._kept is not None:
             yield from self._kept
             return
@@ -90,7 +92,7 @@ class Training:
                 return
         raise ValueError(f"{self.table.name} changed while it was being read")
 
-    def sample(self, size: int, coef: np.ndarray | None = None) -> Rows:
+    def sample(self, size: int, coef: np.ndarray | None = None) -> EncodedRows:
         """About `size` rows from all over the table, or all of them.
 
         With `coef` (features,), the rows with the lowest and the highest residuals are among them.

@@ -19,26 +19,26 @@ class TotalsCheck:
         self.sums: np.ndarray | float = 0.0
         self.rows = 0
 
-    def add(self, block: Block, measured: pl.DataFrame) -> None:
+    def add(self, block: Block, quantitative: pl.DataFrame) -> None:
         if self.last and self.last[0].part is not block.part:
             self.check()
             self.sums, self.rows = 0.0, 0
-        self.sums += np.array([_sum(column) for column in measured])
-        self.rows += measured.height
-        if measured.get_column(self.target).count():
-            self.last = block, measured
+        self.sums += np.array([_sum(column) for column in quantitative])
+        self.rows += quantitative.height
+        if quantitative.get_column(self.target).count():
+            self.last = block, quantitative
 
     def check(self) -> None:
         if self.last is None:
             return
-        (block, measured), self.last = self.last, None
-        row = measured.get_column(self.target).is_not_null().arg_true()[-1]
-        values = np.array(measured.row(row), dtype=float)
+        (block, quantitative), self.last = self.last, None
+        row = quantitative.get_column(self.target).is_not_null().arg_true()[-1]
+        values = np.array(quantitative.row(row), dtype=float)
         is_total = np.isclose(2 * values, self.sums, rtol=1e-4, atol=0) & (values != 0)
         labelled = any(re.search(r"(?i)\b(totals?|sum|summe|gesamt)\b", str(x)) for x in block.cells.row(row))
         # In a short table, or in one column of small counts, a last row can be the sum by chance.
         evident = self.rows > _SHORT_TABLE and is_total.sum() > 1 and (is_total | np.isnan(values)).all()
-        if is_total[measured.get_column_index(self.target)] and (labelled or evident):
+        if is_total[quantitative.get_column_index(self.target)] and (labelled or evident):
             raise ValueError(f"{block.place(row)} holds the totals of the rows above it; delete that row")
 
 
