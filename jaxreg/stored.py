@@ -41,11 +41,20 @@ _RELEASED = {
     "solvers.optimizers": ("AccelerationState",),
 }
 
+# For each dataclass, the fields that earlier pickles hold under another name: old to new.
+_RENAMED_FIELDS = {"Inference": {"_spread": "_basis_covariance"}}
+
 
 def stored(kind: T) -> T:
     """Mark a class that users may pickle. It must be exported by `jaxreg`, or listed in `_PARTS`."""
     kind.__module__ = __name__ if kind.__name__ in _PARTS else "jaxreg"
+    if renamed := _RENAMED_FIELDS.get(kind.__name__):
+        kind.__setstate__ = functools.partialmethod(_set_state, renamed)  # type: ignore[attr-defined]
     return kind
+
+
+def _set_state(instance: Any, renamed: dict[str, str], state: dict[str, Any]) -> None:
+    vars(instance).update({renamed.get(name, name): value for name, value in state.items()})
 
 
 def find(names: Any, name: str) -> type:

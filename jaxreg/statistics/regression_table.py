@@ -93,7 +93,7 @@ class Inference:
     weight_type: str | None = field(metadata=_STATIC)
     has_own_constant: bool = field(default=False, metadata=_STATIC)
     _basis: Basis
-    _spread: Array  # the covariance in that basis: (k, q, q), or (k,) times the identity
+    _basis_covariance: Array  # of the estimates, in that basis: (k, q, q), or (k,) times the identity
     _unseen: Array  # (p, ·) directions in which the fitted rows never vary
 
     @property
@@ -111,8 +111,8 @@ class Inference:
     @precise
     def covariance(self) -> Array:
         """(m, m) covariance of the estimates, or (k, m, m); NaN for a term that the data does not determine."""
-        directions, spread = self._basis.of_parameters()[-len(self.terms) :], np.asarray(self._spread)
-        scaled = directions * spread[:, None, None] if spread.ndim == 1 else directions @ spread
+        directions, in_basis = self._basis.of_parameters()[-len(self.terms) :], np.asarray(self._basis_covariance)
+        scaled = directions * in_basis[:, None, None] if in_basis.ndim == 1 else directions @ in_basis
         known = np.where(np.isnan(self.stderr), np.nan, 1)
         return (scaled @ directions.T).reshape(*known.shape, -1) * known[..., None] * known[..., None, :]
 
@@ -142,13 +142,13 @@ class Inference:
         if is_traced(self, X := as_matrix(X, self.fit.feature_names), sample_weight):
             raise ValueError("predict_interval needs concrete data: call it outside jit, vmap and grad")
         predicted, n = self.fit.predict(X), X.shape[0]
-        basis, spread, unseen = jax.tree.map(np.asarray, (self._basis, self._spread, self._unseen))
-        variance, start = np.empty((n, len(spread))), 0
+        basis, in_basis, unseen = jax.tree.map(np.asarray, (self._basis, self._basis_covariance, self._unseen))
+        variance, start = np.empty((n, len(in_basis))), 0
         new = Rows(X.tocsr() if is_sparse(X) else np.asarray(X), np.zeros((n, 0)), None)
         for block in new.blocks(basis.origin, dense=True):
             known = (abs(block.X @ unseen - basis.offset @ unseen) <= 1).all(axis=1)
             part, start = slice(start, start + len(known)), start + len(known)
-            variance[part] = np.where(known, variance_along(basis.of_rows(block.X), spread), np.nan).T
+            variance[part] = np.where(known, variance_along(basis.of_rows(block.X), in_basis), np.nan).T
         if rows := np.flatnonzero(np.isnan(variance[:, 0])).tolist():
             others = f" and {len(rows) - 1} more" if rows[1:] else ""
             message = "the columns break a dependence that held in every fitted row, so the interval is NaN"
