@@ -138,7 +138,7 @@ def _summarise(
 ) -> list["jaxreg.Summary"]:
     """One summary for each fold.
 
-    During the first pass `training.n_rows` is still growing, but is already too large for the folds to depend on it.
+    In the first pass `training.n_rows` may still be growing, but only once the folds no longer depend on it.
     """
     p = len(encode.names)
     batch_rows = max(BATCH_CELLS // (DEFAULT_FOLDS * p), 4 * p)

@@ -53,12 +53,18 @@ class TrainingTable:
             self._kept.append(raw)
             # The folds of a shorter table depend on its length, so none of its rows can be summarised before its end.
             if not keeps_rows(self.n_rows, len(raw)) and self.n_rows > shuffling.MAX_PERMUTED_ROWS:
-                kept, self._kept = self._kept, None
-                while kept:
-                    yield kept.pop(0)
+                yield from self._release()
+        if self._kept and not keeps_rows(self.n_rows, len(self._kept[0])):
+            yield from self._release()
         if self.n_rows < 2:
             dropped = "".join(f"; {count:,} had {reason}" for reason, count in (+self.scanner.dropped).items())
             raise ValueError(f"{self.table.name} has {counted(self.n_rows, 'usable row')}, too few to fit{dropped}")
+
+    def _release(self) -> Iterator[np.ndarray]:
+        """The blocks kept so far, each freed as soon as it has been used."""
+        kept, self._kept = self._kept, None
+        while kept:
+            yield kept.pop(0)
 
     @property
     def n_rows(self) -> int:
