@@ -51,12 +51,12 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
         return jaxreg.elastic_net(**data, lam=lam, l1_ratio=l1_ratio) if lam else jaxreg.ols(**data)
 
     def baseline(folds: list[int]) -> "jaxreg.Params":
-        return jaxreg.Params(np.zeros_like(design.x_sd), design.target_mean(folds))
+        return jaxreg.Params(np.zeros_like(design.x_sd), np.asarray(design.target_mean(folds)))
 
     with progress("Fitting") as advance, collected_warnings() as messages:
         if options.model != "ols" and options.lam in (None, "cv"):
             cv = jaxreg.cross_validate(**design.with_folds(), l1_ratio=l1_ratio)
-            fit, lam, held_out = cv.fit, float(cv.lam_min), cv.mean_error.min()
+            fit, lam, held_out = cv.fit, float(cv.lam_min), float(cv.mean_error.min())
         else:
             if options.model == "ols" and design.n_rows > len(design.x_sd) + 1:
                 inference = jaxreg.inference(**design.all_rows())

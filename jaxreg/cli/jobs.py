@@ -69,7 +69,7 @@ def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
         {"ols": "Least squares"}.get(options.model, options.model.replace("-", " ").capitalize()) + " fit",
         training,
         report.fit_sections(training, design, fitted),
-        advice(training, fitted, fitted.fit.coef * design.x_sd),
+        advice(training, fitted, np.multiply(fitted.fit.coef, design.x_sd)),
         results,
         lambda: report.fit_charts(training, design, fitted),
     )

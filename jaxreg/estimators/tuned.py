@@ -8,8 +8,10 @@ import numpy as np
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
+from jaxreg.checks.l1_ratio import l1_ratio_in_units
 from jaxreg.checks.labels import require_aligned
 from jaxreg.checks.options import require_choice
+from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.estimators.base import Regressor
@@ -34,8 +36,8 @@ class _Tuned(Regressor):
 
     lams: Any = 100
     _: KW_ONLY
-    cv: Any = 10
-    seed: int = 0
+    cv: Any = DEFAULT_FOLDS
+    seed: int = DEFAULT_SEED
     select: str = "min"
     per_target: bool = False
     standardize: Any = True
@@ -143,6 +145,6 @@ class ElasticNetCV(_TunedIterative):
         if self.l1_ratio is not None:
             return self.l1_ratio
         no_columns = np.zeros((X.shape[0], 1))
-        alone = prepare(no_columns, y, fit_intercept=self.fit_intercept, sample_weight=sample_weight, standardize=True)
+        alone = prepare(no_columns, y, self.fit_intercept, sample_weight, standardize=True)
         sd = alone.sample.moments.yy.mean() ** 0.5 or 1.0
-        return _MIXES * sd / (_MIXES * sd + (1 - _MIXES))
+        return l1_ratio_in_units(_MIXES, float(sd))

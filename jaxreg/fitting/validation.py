@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.labels import require_aligned
+from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED
 from jaxreg.checks.splits import read_folds
 from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace, stack, stop_gradient, take
 from jaxreg.core.docstrings import documented
@@ -29,8 +30,6 @@ from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import GridWarning, Status, warn
 
-_DEFAULT_FOLDS = 10
-
 
 @documented
 @precise
@@ -39,10 +38,10 @@ def cross_validate(
     y: Any = None,
     lams: Any = 100,
     l1_ratio: Any = 1.0,
-    folds: Any = _DEFAULT_FOLDS,
+    folds: Any = DEFAULT_FOLDS,
     *,
     penalty: Penalty | None = None,
-    seed: int = 0,
+    seed: int = DEFAULT_SEED,
     per_target: bool = False,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
@@ -127,7 +126,7 @@ def _read_ratios(l1_ratio: Any) -> list[Array]:
 
 def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
     if summaries:
-        if isinstance(folds, numbers.Integral) and folds not in (_DEFAULT_FOLDS, len(summaries)):
+        if isinstance(folds, numbers.Integral) and folds not in (DEFAULT_FOLDS, len(summaries)):
             raise ValueError(
                 f"folds={folds}, but each of the {len(summaries)} summaries is a fold: label them to group them"
             )

@@ -54,7 +54,7 @@ class Collinearity:
     def exact_relations(self) -> list[Relation]:
         return [each for group in self.dependencies for each in group.relations if not each.residual]
 
-    def describe(self, coef: np.ndarray | None = None) -> str:
+    def describe(self, coef: Array | None = None) -> str:
         """A line for each dependency. Given `coef` (p,), it also has the values of the determined sums."""
         if self.null is None:
             return "There are more columns than rows, so the data alone determines no single coefficient."
@@ -72,7 +72,7 @@ def label(column: int, names: Names) -> str:
     return names[column] if names and chosen(names) else f"x{column}"
 
 
-def _sentence(group: Dependency, names: Names, coef: np.ndarray | None) -> str:
+def _sentence(group: Dependency, names: Names, coef: Array | None) -> str:
     subject = describe_columns(group.columns, names)
     subject = subject[0].upper() + subject[1:]
     if not group.determined:

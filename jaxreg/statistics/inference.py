@@ -153,7 +153,7 @@ def inference(
         weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
         has_own_constant=own_constant is not None,
         _basis=basis,
-        _spread=covariance,
+        _basis_covariance=covariance,
         _unseen=unseen,
     )
     return replace(problem.converted(result), fit=problem.deliver(fit))

@@ -113,7 +113,7 @@ class Inference:
         """(m, m) covariance of the estimates, or (k, m, m); NaN for a term that the data does not determine."""
         directions, in_basis = self._basis.of_parameters()[-len(self.terms) :], np.asarray(self._basis_covariance)
         scaled = directions * in_basis[:, None, None] if in_basis.ndim == 1 else directions @ in_basis
-        known = np.where(np.isnan(self.stderr), np.nan, 1)
+        known = np.where(np.isnan(np.asarray(self.stderr)), np.nan, 1)
         return (scaled @ directions.T).reshape(*known.shape, -1) * known[..., None] * known[..., None, :]
 
     @precise

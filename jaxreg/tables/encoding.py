@@ -102,7 +102,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if missing.any():
             values = np.where(missing, np.array([[column.mean] for column in self.numbers]), values)
         if self.degree > 1 and self.numbers:
-            values = jaxreg.polynomial_features(values.T, degree=self.degree).T
+            values = np.asarray(jaxreg.polynomial_features(values.T, degree=self.degree)).T
         if len(values) == self.width:
             return values.T
         parts = [values, missing[[column.flag_missing for column in self.numbers]]]

@@ -16,6 +16,7 @@ from statsmodels.stats.outliers_influence import OLSInfluence
 import jaxreg
 from jaxreg import RankWarning, inference
 from jaxreg.fitting.problem import prepare
+from jaxreg.fitting.routes import reduce_by_shorter_side
 from jaxreg.statistics.collinearity import diagnose
 
 COVARIANCES = ["classical", "HC0", "HC1", "HC2", "HC3", "newey-west"]
@@ -42,6 +43,7 @@ def assert_same(result, expected, fields=TABLE, rtol=1e-9):
 
 def diagnosis(X, fit_intercept=True):
     problem = prepare(X, np.zeros(len(X)), fit_intercept=fit_intercept, sample_weight=None, standardize=True)
+    reduce_by_shorter_side(problem)
     return diagnose(problem.sample)
 
 

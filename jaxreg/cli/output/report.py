@@ -86,8 +86,8 @@ def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -
 
 
 def fit_charts(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> list[Chart]:
-    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), fitted.fit.coef)
-    predicted, target = fitted.fit.predict(X), printable(_target(training))
+    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), np.asarray(fitted.fit.coef))
+    predicted, target = np.asarray(fitted.fit.predict(X)), printable(_target(training))
     rows = "every row" if len(actual) == training.n_rows else f"{len(actual):,} rows: a sample, and the worst fitted"
 
     def scatter(ax: Any, values: np.ndarray, label: str, slope: int) -> None:

@@ -98,6 +98,7 @@ def _judge(sample: Sample, weighted: Regulariser, z: Array, lams: Array) -> tupl
     ):
         return np.zeros(z.shape[:2], np.int32), None
     arrays = z, sample.xty, sample.moments.yy, sample.varies, lams, l1, weighted.l2
+    _ = sample.by_columns or sample.gram  # cached here, since a tracer must not outlive the branch that made it
     rounding = _rounding(*stop_gradient(arrays))
     status = fall_back(rounding.has_weak.any(), lambda: _by_gram(sample, rounding), lambda: rounding.large * _VOID)
     if not in_jax(status) and ((status == _VOID) & ~rounding.large).any():

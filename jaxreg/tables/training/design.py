@@ -69,7 +69,7 @@ class Summarised:
         self.folds, self._summaries = folds, summaries
         self._whole = self._merged(range(folds.count))
         self.n_rows, self.names = self._whole.n_rows, self._whole.feature_names or ()
-        self.x_sd, self.y_sd = self._whole.x_sd, float(self._whole.y_sd)
+        self.x_sd, self.y_sd = np.asarray(self._whole.x_sd), float(self._whole.y_sd)
 
     def all_rows(self) -> Arguments:
         return {"X": self._whole}
@@ -174,4 +174,4 @@ def _column_sds(encoded: EncodedRows) -> tuple[np.ndarray, float]:
 
     X, y, weights = encoded
     found = moments.measure(rows.Rows(X, y[:, None], weights), diagonal=True)
-    return found.x_variance**0.5, float(found.yy[0] ** 0.5)
+    return np.sqrt(found.x_variance), float(found.yy[0] ** 0.5)
