@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.sparse.linalg import cg, gmres
 
 from jaxreg.core.arrays import Array, stop_gradient
 from jaxreg.core.execution import compiled
@@ -22,7 +23,7 @@ def _solve(
 ) -> tuple[Array, Array]:
     """The solution (p,) and its relative residual. `rank` is that of the data, and bounds the steps."""
     eps, limit = float(jnp.finfo(rhs.dtype).eps), 20 * rank + 200
-    solution, _ = jax.scipy.sparse.linalg.cg(hessian, rhs, start, tol=4 * eps, maxiter=limit, M=lambda v: v / diagonal)
+    solution, _ = cg(hessian, rhs, start, tol=4 * eps, maxiter=limit, M=lambda v: v / diagonal)
     size = jnp.linalg.norm(rhs)
     return solution, jnp.linalg.norm(hessian(solution) - rhs) / jnp.where(size > 0, size, 1)
 
@@ -37,12 +38,19 @@ def solve_or_nan(hessian: Callable[[Array], Array], diagonal: Array, rhs: Array,
 def solve_general_or_nan(matrix: Callable[[Array], Array], rhs: Array) -> Array:
     """The same by GMRES, for a matrix that is not symmetric."""
     eps, size = float(jnp.finfo(rhs.dtype).eps), jnp.abs(rhs).max()
-    rhs = rhs / jnp.where(size > 0, size, 1)  # JAX's GMRES takes a vector shorter than eps for zero
-    solution, _ = jax.scipy.sparse.linalg.gmres(
-        matrix, rhs, tol=eps**0.75, restart=min(len(rhs), _RESTART), maxiter=_RESTARTS, solve_method="incremental"
+    tol, restart = eps**0.75, min(len(rhs), _RESTART)
+
+    # The residual is carried, not formed anew from `rhs`: XLA may round that differently each time that it is read.
+    def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        solution, residual, count = state
+        step, _ = gmres(matrix, residual, atol=tol / 2, tol=0, restart=restart, maxiter=1, solve_method="incremental")
+        return solution + step, residual - matrix(step), count + 1
+
+    start = jnp.zeros_like(rhs), rhs / jnp.where(size > 0, size, 1), 0  # GMRES takes a vector below eps for zero
+    solution, residual, _ = lax.while_loop(
+        lambda state: (jnp.linalg.norm(state[1]) > tol) & (state[2] < _RESTARTS), improve, start
     )
-    solved = jnp.linalg.norm(matrix(solution) - rhs) <= eps**0.4 * jnp.linalg.norm(rhs)
-    return jnp.where(solved, solution * size, jnp.nan)
+    return jnp.where(jnp.linalg.norm(residual) <= eps**0.4, solution * size, jnp.nan)
 
 
 def ridge_by_gradients(sample: Sample, lams: Array) -> tuple[Array, Array, Array]:

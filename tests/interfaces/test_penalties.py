@@ -191,11 +191,10 @@ def differences(function, arguments, step=1e-5):
     return [(moved(i, step) - moved(i, -step)) / (2 * step) for i in range(len(arguments))], directions
 
 
-@pytest.mark.parametrize("solve", ["elastic_net", "train with another loss", "ties", "too large to factorise"])
+@pytest.mark.parametrize("solve", ["elastic_net", "train with another loss", "ties", "train, too large to factorise"])
 def test_gradients_match_finite_differences(solve, monkeypatch):
-    if solve.startswith("too large"):
+    if "too large" in solve:
         monkeypatch.setattr("jaxreg.solvers.derivatives._MOST_DENSE", 0)
-        jax.clear_caches()
 
     def outcome(X, y, lam, groups, factor):
         options = {"penalty": Largest() if solve == "ties" else Triples(groups), "penalty_factor": factor, "tol": 1e-13}
