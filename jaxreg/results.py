@@ -134,7 +134,8 @@ class Path(_Solution):
         if isinstance(index, int) and not -len(self) <= index < len(self):  # JAX would clamp it
             raise IndexError(f"index {index} is out of range for a path of {len(self)} fits")
         fit = Fit(**{each.name: getattr(self, each.name) for each in dataclasses.fields(_Solution)})
-        fit = with_named_status(take(fit, index))
+        fit = take(fit, index)
+        fit = dataclasses.replace(fit, status=named(fit.status))
         return with_source(fit) if self.centre and self.centre.came_with(self.coef, self.intercept) else fit
 
     def __iter__(self) -> Iterator[Fit]:
@@ -207,13 +208,9 @@ def _r_squared(y: Array, predicted: Array, weights: Array | None) -> Array:
     return (1 - xp.where(variance > 0, error / xp.where(variance > 0, variance, 1), xp.sign(error))).mean(-1)
 
 
-def with_named_status(fit: Fit) -> Fit:
-    """Give a single NumPy fit's status as a `Status`, which prints by name."""
-    if isinstance(fit.status, np.ndarray | np.generic) and fit.status.ndim == 0:
-        named = object.__new__(Fit)  # a frozen dataclass is slow to construct
-        vars(named).update(vars(fit), status=Status(int(fit.status)))
-        return named
-    return fit
+def named(status: Any) -> Any:
+    """A single NumPy status as a `Status`, which prints by name."""
+    return Status(int(status)) if isinstance(status, np.ndarray | np.generic) and status.ndim == 0 else status
 
 
 def with_source(node: Any) -> Any:

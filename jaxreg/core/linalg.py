@@ -17,7 +17,7 @@ from jaxreg.core.execution import fused
 WELL_CONDITIONED = 200.0
 MAX_ERROR = 1e-2  # a fit whose estimated relative error is above this has not converged
 _PROBES = 3
-_TINY, _LEAF = 16, 48
+_LEAF = 48
 
 
 def cholesky(matrix: Array) -> Array:
@@ -66,11 +66,7 @@ def solve_positive(matrix: Array, rhs: Array) -> tuple[Array, Array, Array]:
     triangle = cholesky(matrix)
     size = xp.sqrt(matrix.diagonal())[:, None]
     rhs = xp.concatenate([size * _probes(len(matrix), matrix.dtype), rhs], axis=1)
-    if xp is np and len(matrix) <= _TINY:  # a call to LAPACK costs more than the arithmetic
-        inverse = np.linalg.inv(triangle)
-        solved = inverse @ (inverse.T @ rhs)
-    else:
-        solved = solve_factored(triangle, rhs)
+    solved = solve_factored(triangle, rhs)
     amplification = xp.sqrt(((size * solved[:, :_PROBES]) ** 2).sum())
     return solved[:, _PROBES:], triangle, xp.fmin(amplification, np.inf)
 

@@ -98,7 +98,7 @@ def closed_form(problem: Problem, lam: Array, route: Route) -> Fit:
         status = select(dependent.any() | ~namespace(error).isfinite(error), int(Status.SINGULAR), status)
     if not route.traced and status:
         _report(sample, Status(int(status)), route.method, solution, unpenalised)
-    return problem.result(params, status, 0, error, rank=rank if unpenalised else None)
+    return problem.result(params, status, 0, error, rank=namespace(rank).int32(rank) if unpenalised else None)
 
 
 def _report(sample: Sample, status: Status, method: str, solution: ClosedForm, unpenalised: bool) -> None:

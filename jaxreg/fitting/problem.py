@@ -17,7 +17,7 @@ from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
 from jaxreg.penalties.regulariser import Regulariser, read_regulariser
 from jaxreg.prediction import Centre, exact_in_float32
-from jaxreg.results import Fit, Params, Path, with_named_status, with_source
+from jaxreg.results import Fit, Params, Path, named, with_source
 from jaxreg.solvers.options import SolverOptions
 from jaxreg.status import RankWarning, Status, warn
 
@@ -113,11 +113,20 @@ class Problem:
             x = namespace(x).broadcast_to(x, (*coef.shape[:-2], len(x)))
         if self.single_target:
             coef, intercept, prediction = coef[..., 0, :], intercept[..., 0], prediction[..., 0]
+        status, n_iter = namespace(status).asarray(status, int), namespace(n_iter).asarray(n_iter, np.int32)
+        if not self.traced:  # a single number is given as a NumPy scalar, which prints as one
+            intercept, prediction, n_iter, optimality = (
+                intercept[()],
+                prediction[()],
+                n_iter[()],
+                np.asarray(optimality)[()],
+            )
+            status = named(status) if self.like is None else status
         return Fit(
             coef=coef,
             intercept=intercept,
-            status=namespace(status).asarray(status, int),
-            n_iter=namespace(n_iter).asarray(n_iter, np.int32),
+            status=status,
+            n_iter=n_iter,
             optimality=optimality,
             centre=Centre(x, prediction),
             feature_names=self.sample.settings.names,
@@ -149,8 +158,7 @@ class Problem:
     def converted(self, result: T) -> T:
         """NumPy arrays for NumPy input; otherwise JAX arrays of at least float32, on the device of X."""
         if self.like is None and not self.traced:
-            result = jax.tree.map(_as_numpy, result)
-            return with_named_status(result) if isinstance(result, Fit) else result  # type: ignore[return-value]
+            return result
         floating, place = jnp.result_type(0.0) if self.floating is None else self.floating, None
         if self.like is not None and not self.traced and self.like.committed:
             place = self.like.sharding
@@ -164,10 +172,6 @@ class Problem:
 
         result = jax.tree.map(convert, result)
         return jax.tree.map(with_source, result, is_leaf=lambda node: isinstance(node, Fit | Path))
-
-
-def _as_numpy(leaf: Array) -> Array:
-    return leaf if type(leaf) is np.float64 or (type(leaf) is np.ndarray and leaf.ndim) else np.asarray(leaf)[()]
 
 
 @jax.jit

@@ -25,7 +25,7 @@ from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
-from jaxreg.results import CrossValidation, Fit, with_named_status
+from jaxreg.results import CrossValidation, Fit
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import GridWarning, Status, warn
@@ -113,8 +113,7 @@ def cross_validate(
     )
     if not route.traced and not isinstance(lams, int):
         _warn_at_edge(curve, solutions)
-    result = problem.deliver(_choose(problem, curve, regulariser.l1, solutions))
-    return replace(result, fit=with_named_status(result.fit), fit_1se=with_named_status(result.fit_1se))
+    return problem.deliver(_choose(problem, curve, regulariser.l1, solutions))
 
 
 def _read_ratios(l1_ratio: Any) -> list[Array]:

@@ -11,6 +11,8 @@ from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradien
 from jaxreg.core.control import fall_back
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 
+_KEPT_ELEMENTS = 2**19
+
 
 class Block(NamedTuple):
     """m rows. What scales with a row is multiplied by the root of its weight."""
@@ -57,7 +59,9 @@ def fitted_blocks(family: RidgeFamily, lams: Array, size: int) -> Iterator[Block
         )
 
     inexact, numbers, start = [], [], 0
-    for block in _plain_blocks(family, size, saturated):
+    is_small = sample.rows is not None and len(sample.rows.y) * len(spectrum.values) <= _KEPT_ELEMENTS
+    kept = list(_plain_blocks(family, size, saturated)) if is_small else None  # in case of a second pass
+    for block in kept or _plain_blocks(family, size, saturated):
         chosen = is_inexact(block)
         if in_jax(chosen):  # the only block
             yield _recomputed_in_place(block, chosen, recomputed)
@@ -70,7 +74,7 @@ def fitted_blocks(family: RidgeFamily, lams: Array, size: int) -> Iterator[Block
             yield _rows(block, ~chosen) if count else block
     if inexact:
         rows = inexact[0].map_rows(lambda *arrays: np.concatenate(arrays), *inexact[1:])
-        rows = recomputed(rows, np.concatenate(numbers), _plain_blocks(family, size, saturated))
+        rows = recomputed(rows, np.concatenate(numbers), kept or _plain_blocks(family, size, saturated))
         for first in range(0, len(rows.complement), size):
             yield _rows(rows, slice(first, first + size))
 
@@ -144,7 +148,7 @@ def _recomputed_in_place(block: Block, chosen: Array, recomputed: Callable[..., 
 def over_rows(left: Array, right: Array) -> Array:
     """Σᵢ leftᵢ ⊗ rightᵢ. Rows that are sharded explicitly must be told where their sum goes."""
     if not in_jax(left, right):
-        return np.tensordot(left, right, (0, 0))
+        return (left.T @ right.reshape(len(right), -1)).reshape(left.shape[1:] + right.shape[1:])
     return jnp.tensordot(left, right, (0, 0), out_sharding=_everywhere(right))
 
 

@@ -65,8 +65,7 @@ def solve_unpenalised(
 
 def lambda_max(sample: Sample, regulariser: Regulariser, correlations: Array) -> Array:
     """The least lam·l1_ratio at which no penalised coefficient leaves zero, given the correlations (k, p) there."""
-    terms = regulariser.with_weights(sample.l1_weights * sample.varies, 0).dual_terms(correlations)
-    return terms.max(initial=0)
+    return regulariser.with_weights(sample.l1_weights * sample.varies, 0).dual_terms(correlations).max(initial=0)
 
 
 def _top_of_path(
