@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import memory, nist, speed, startup, streaming, transforms, untuned
+from benchmarks.groups import memory, nist, speed, startup, streaming, traced, transforms, untuned
 from benchmarks.report import FLOOR_MARGIN, Table, Unmeasured
 
 GROUPS = {
@@ -27,6 +27,9 @@ GROUPS = {
     "ridge-loo": speed.ridge_loo,
     "small": speed.small,
     "transforms": transforms.cases,
+    "traced": traced.warm,
+    "traced-first-call": traced.first_calls,
+    "traced-memory": traced.memory,
     "compile": startup.compiles,
     "command-line": startup.command_line,
     "memory": memory.cases,

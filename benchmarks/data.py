@@ -95,6 +95,15 @@ def draw(shape: Shape, targets: int = 1) -> Data:
 gaussian = lru_cache(maxsize=4)(draw)
 
 
+def draw_factors(shape: Shape, targets: int = 1, seed: int = 0) -> Data:
+    """float32 columns that owe half of their variance to ten latent factors. Twenty matter to each target."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((shape.n, 10)) @ rng.standard_normal((10, shape.p)) / 10**0.5
+    X += rng.standard_normal(X.shape)
+    y = np.column_stack([_response(X, rng) for _ in range(targets)])
+    return Data(X.astype(np.float32), (y[:, 0] if targets == 1 else y).astype(np.float32))
+
+
 def draw_sparse(shape: Shape) -> Data:
     """Ten stored entries in the average column: 0.05% of 20,000 rows."""
     rng = np.random.default_rng(0)

@@ -47,6 +47,11 @@ class Contender:
     tuned_on: tuple["Contender", Check] | None = None  # cheaper work that fixes the tolerance, as a path does for CV
 
 
+def warmed(name: str, run: Callable[[], Any]) -> Contender:
+    """A peer that runs once beforehand, so that its compile time is not counted."""
+    return Contender(name, run, setup=lambda: nullcontext(run()))
+
+
 @dataclass(frozen=True)
 class Race:
     """List the peer likely to be fastest first: it sets how long the others may take."""

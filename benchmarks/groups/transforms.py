@@ -1,7 +1,6 @@
 """Fits under `jit` and `vmap`, in float64."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ import jaxreg
 from benchmarks.accuracy import distance, ridge_solution
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import Data, draw, gaussian
-from benchmarks.race import Contender, Race, run_race
+from benchmarks.race import Contender, Race, run_race, warmed
 from benchmarks.report import Comparison
 from benchmarks.works import RIDGE_LAMS
 
@@ -36,9 +35,7 @@ def _many_fits(count: int, place: Callable[[np.ndarray], Any]) -> list[Compariso
     with jax.enable_x64():
         raw, prepared = jax.tree.map(place, ((X, y), (Z, centred)))
     ours = Contender("jit(vmap)", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), *raw))
-    mapped = _compiled_peer(
-        "vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), *prepared)
-    )
+    mapped = warmed("vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), *prepared))
     reference = loop()
     race = Race([ours], [Contender("NumPy loop", loop), mapped], lambda coef: distance(coef, reference) / 1e-8)
     return run_race(race, 3)
@@ -54,17 +51,12 @@ def _many_lams(shape: Shape) -> list[Comparison]:
         return jaxreg.ridge(X, y, lam).coef
 
     grid = Contender("jit(vmap)", _jitted(jax.vmap(fit, (None, None, 0)), X, y, RIDGE_LAMS), lambda coef: coef[-1])
-    single = _compiled_peer("one fit under jit", _jitted(fit, X, y, RIDGE_LAMS[-1]))
+    single = warmed("one fit under jit", _jitted(fit, X, y, RIDGE_LAMS[-1]))
     return run_race(Race([grid], [single], partial(_error, data)), 0.5)
 
 
 def _error(data: Data, coef: np.ndarray) -> float:
     return distance(coef * data.scale, ridge_solution(data, RIDGE_LAMS[-1])) / 1e-8
-
-
-def _compiled_peer(name: str, run: Callable[[], np.ndarray]) -> Contender:
-    """It runs once beforehand, so that its compile time is not counted."""
-    return Contender(name, run, setup=lambda: nullcontext(run()))
 
 
 def _jitted(function: Callable[..., jax.Array], *arguments: Any) -> Callable[[], np.ndarray]:
