@@ -14,6 +14,7 @@ T = TypeVar("T", bound=type)
 # Where each part is defined today.
 _PARTS = {
     "Centre": "prediction",
+    "RowVector": "data.rows",
     "Moments": "data.moments",
     "Factor": "data.factor",
     "TrainState": "fitting.training",
@@ -41,20 +42,28 @@ _RELEASED = {
     "solvers.optimizers": ("AccelerationState",),
 }
 
-# For each dataclass, the fields that earlier pickles hold under another name: old to new.
-_RENAMED_FIELDS = {"Inference": {"_spread": "_basis_covariance"}}
+
+def _with_split_means(state: dict[str, Any]) -> dict[str, Any]:
+    """0.1.0 held the means of X and y in one array."""
+    split, p = find(_PARTS, "RowVector"), state["xy"].shape[-2]
+    joined = {name: state[name] for name in ("origin", "offset") if not isinstance(state[name], split)}
+    return state | {name: split(both[..., :p], both[..., p:]) for name, both in joined.items()}
+
+
+def _with_named_covariance(state: dict[str, Any]) -> dict[str, Any]:
+    return {"_basis_covariance" if name == "_spread" else name: value for name, value in state.items()}
+
+
+# For each dataclass whose fields have changed, what turns any earlier state into today's.
+_MIGRATIONS = {"Moments": _with_split_means, "Inference": _with_named_covariance}
 
 
 def stored(kind: T) -> T:
     """Mark a class that users may pickle. It must be exported by `jaxreg`, or listed in `_PARTS`."""
     kind.__module__ = __name__ if kind.__name__ in _PARTS else "jaxreg"
-    if renamed := _RENAMED_FIELDS.get(kind.__name__):
-        kind.__setstate__ = functools.partialmethod(_set_state, renamed)  # type: ignore[attr-defined]
+    if migrate := _MIGRATIONS.get(kind.__name__):
+        kind.__setstate__ = lambda instance, state: vars(instance).update(migrate(state))  # type: ignore[attr-defined]
     return kind
-
-
-def _set_state(instance: Any, renamed: dict[str, str], state: dict[str, Any]) -> None:
-    vars(instance).update({renamed.get(name, name): value for name, value in state.items()})
 
 
 def find(names: Any, name: str) -> type:

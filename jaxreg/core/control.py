@@ -9,16 +9,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
+from jaxreg.core.execution import precise
 
 T = TypeVar("T")
 
 
-def each(function: Callable[[Any], T], count: int, traced: bool) -> T:
-    """Stack `function(0) … function(count − 1)`; under `jit` it is compiled once."""
+def each(function: Callable[[Any], T], count: int, traced: bool, side_by_side: bool = False) -> T:
+    """Stack `function(0) … function(count − 1)`. Under `jit` it is compiled once: in a loop, or by `vmap`."""
     if count == 1:
         return map_leaves(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
     if traced and is_traced(indices := jnp.arange(count)):
-        return lax.map(function, indices)
+        return jax.vmap(function)(indices) if side_by_side else lax.map(function, indices)
     return stack([function(i) for i in range(count)])
 
 
@@ -52,6 +53,38 @@ def fall_back(needed: Flag, careful: Callable[[], T], quick: Callable[[], T]) ->
     if is_traced(needed) and is_traced(needed := across_lanes(jnp.any, needed)):
         return lax.cond(needed, careful, quick)
     return careful() if needed else quick()
+
+
+def sharing_work(single: Callable[[Any, Any], T], together: Callable[[Any, Any], T], shared: Any, lane: Any) -> T:
+    """`single(shared, lane)`, for pytrees without derivatives.
+
+    A `vmap` that maps only `lane` calls `together(shared, lanes)` instead, which must stack the same results.
+    """
+    if not is_traced(lane):
+        return single(shared, lane)
+    # Concrete leaves stay out of the arguments, so that NumPy data is not rounded to JAX's precision.
+    leaves, structure = jax.tree.flatten(shared)
+    tracers = {i: leaf for i, leaf in enumerate(leaves) if is_traced(leaf)}
+
+    def whole(tracers: dict[int, Array]) -> Any:
+        return jax.tree.unflatten(structure, [tracers.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+    @jax.custom_batching.custom_vmap
+    def function(tracers: dict[int, Array], lane: Any) -> T:
+        return single(whole(tracers), lane)
+
+    @function.def_vmap
+    @precise  # the rule may run after the fit has returned
+    def _(size: int, batched: Any, tracers: dict[int, Array], lane: Any) -> tuple[T, Any]:
+        if any(batched[0].values()):
+            axes = jax.tree.map(lambda mapped: 0 if mapped else None, tuple(batched))
+            stacked = jax.vmap(lambda tracers, lane: single(whole(tracers), lane), axes)(tracers, lane)
+        else:
+            lanes = jax.tree.map(lambda x, mapped: x if mapped else jnp.stack([x]).repeat(size, 0), lane, batched[1])
+            stacked = together(whole(tracers), lanes)
+        return stacked, jax.tree.map(lambda _: True, stacked)
+
+    return function(tracers, lane)
 
 
 def across_lanes(reduce: Callable[..., Array], value: Any, data: Array | None = None) -> Array:

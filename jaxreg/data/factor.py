@@ -58,8 +58,8 @@ def by_householder(rows: Rows, moments: Moments) -> Factor:
     factor = Factor(np.zeros((0, p + 1)), np.zeros((0, k)), np.zeros(k))
     for block in rows.blocks(moments.origin, dense=True):
         root = xp.sqrt((1 if block.weights is None else block.weights[:, None]) / total)
-        X = xp.concatenate([xp.ones_like(block.X[:, :1]), block.X - moments.offset[:p]], axis=1) * root
-        y = (block.y - moments.offset[p:]) * root
+        X = xp.concatenate([xp.ones_like(block.X[:, :1]), block.X - moments.offset.x], axis=1) * root
+        y = (block.y - moments.offset.y) * root
         factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, max(_LEAF_ROWS, 4 * p), _rotated)
     return Factor(factor.r[1:, 1:], factor.qty[1:], factor.rss)
 
@@ -106,7 +106,7 @@ def pool_factors(parts: Moments, factors: Factor, include: Array | float = 1) ->
     xp, (p, k) = namespace(factors.r, include), factors.qty.shape[1:]
     fractions, _, _, deviations = pooled_means(parts, include)
     root = xp.sqrt(fractions)[:, None, None]
-    X = root * xp.concatenate([factors.r, deviations[:, None, :p]], axis=1)
-    y = root * xp.concatenate([factors.qty, deviations[:, None, p:]], axis=1)
+    X = root * xp.concatenate([factors.r, deviations.x[:, None]], axis=1)
+    y = root * xp.concatenate([factors.qty, deviations.y[:, None]], axis=1)
     pooled = triangularise(X.reshape(-1, p), y.reshape(-1, k))
     return pooled._replace(rss=pooled.rss + fractions @ factors.rss)

@@ -132,7 +132,7 @@ def check_moments(moments: Moments, rows: Rows | None, names: Names) -> Flag:
         return True
     bad = ~(variance < np.inf)
     if not in_jax(variance) and variance.dtype == np.float64:
-        bad |= moments.too_small()
+        bad |= np.concatenate([moments.x_too_small(), moments.y_too_small()])
     if is_traced(bad):
         return ~bad.any()
     if np.count_nonzero(bad):

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.core.arrays import Array, namespace, stop_gradient
-from jaxreg.core.control import fall_back
-from jaxreg.data.rows import Rows, is_off_centre, mean_of
-from jaxreg.data.sums import centring_is_free, sums_about
+from jaxreg.data.rows import Rows, RowVector, mean_of
+from jaxreg.data.sums import sums_about
 from jaxreg.stored import stored
 
 
@@ -26,19 +24,19 @@ class Moments:
 
     count: Array  # rows of positive weight
     weight: Array
-    origin: Array  # (p + k,)
-    offset: Array  # (p + k,)
+    origin: RowVector
+    offset: RowVector
     xx: Array  # (p, p), or just the diagonal (p,)
     xy: Array  # (p, k)
     yy: Array  # (k,)
 
     @property
     def x_mean(self) -> Array:
-        return (self.origin + self.offset)[: len(self.xy)]
+        return self.origin.x + self.offset.x
 
     @property
     def y_mean(self) -> Array:
-        return (self.origin + self.offset)[len(self.xy) :]
+        return self.origin.y + self.offset.y
 
     @property
     def x_variance(self) -> Array:
@@ -50,11 +48,11 @@ class Moments:
 
     def intercept(self, coef: Array) -> Array:
         """(…, k) the best intercept for `coef` (…, k, p), for rows from which `origin` has been taken."""
-        return self.offset[len(self.xy) :] - coef @ self.offset[: len(self.xy)]
+        return self.offset.y - coef @ self.offset.x
 
-    def with_products(self, points: Array, fractions: Array) -> "Moments":
-        """Add Σᵢ fractionsᵢ·pointᵢ·pointᵢᵀ to the products; `points` is (m, p + k)."""
-        x, y = points[:, : len(self.xy)], points[:, len(self.xy) :]
+    def with_products(self, points: RowVector, fractions: Array) -> "Moments":
+        """Add Σᵢ fractionsᵢ·pointᵢ·pointᵢᵀ to the products, for m `points`."""
+        x, y = points.x, points.y
         weighted = x.T * fractions
         xx = fractions @ x**2 if self.xx.ndim == 1 else weighted @ x
         return replace(self, xx=self.xx + xx, xy=self.xy + weighted @ y, yy=self.yy + fractions @ y**2)
@@ -62,17 +60,20 @@ class Moments:
     def uncentred(self) -> "Moments":
         """The products about zero, with zero means: the same data as a fit without intercept sees it."""
         xp = namespace(self.xx)
-        zero = xp.zeros_like(self.origin)
-        about_zero = self.with_products((self.origin + self.offset)[None], xp.ones(1, zero.dtype))
+        zero = self.origin.map(xp.zeros_like)
+        about_zero = self.with_products(RowVector(self.x_mean[None], self.y_mean[None]), xp.ones(1, zero.x.dtype))
         return replace(about_zero, origin=zero, offset=zero)
 
-    def too_small(self) -> Array:
-        """(p + k,): which columns vary, but so little that their squares vanish."""
-        xp, tiny = namespace(self.xx), self.variance < least_variance(self.xx.dtype)
-        if xp is np and not np.count_nonzero(tiny):
-            return tiny
-        related = self.xy != 0
-        return tiny & ((self.offset != 0) | xp.concatenate([related.any(1), related.any(0)]))
+    def x_too_small(self) -> Array:
+        """(p,): which columns vary, but so little that their squares vanish."""
+        return _too_small(self.x_variance, self.offset.x, self.xy)
+
+    def y_too_small(self) -> Array:
+        return _too_small(self.yy, self.offset.y, self.xy.T)
+
+
+def _too_small(variance: Array, offset: Array, products: Array) -> Array:
+    return (variance < least_variance(variance.dtype)) & ((offset != 0) | (products != 0).any(1))
 
 
 @functools.cache
@@ -83,25 +84,17 @@ def least_variance(dtype: Any) -> float:
 
 def measure(rows: Rows, diagonal: bool = False) -> Moments:
     """One pass over the rows, in their own array library. With `diagonal`, nothing is p×p."""
-    if rows.on_host:
-        moments = _measure_about(rows, rows.origin(), diagonal)
-        # The origin comes from a sample of the rows, which odd weights or a periodic order can mislead.
-        if np.count_nonzero(moments.offset**2 > 16 * moments.variance):
-            return _measure_about(rows, moments.origin + moments.offset, diagonal)
-        return moments
-    # Unless it goes in pieces, XLA stores the centred X in full, which costs more than the products.
-    X, y, weights = stop_gradient((rows.X, rows.y, rows.weights))
-    x_origin, y_origin = mean_of(X, weights), mean_of(y, weights)
-    rows, zero = replace(rows, y=rows.y - y_origin), jnp.zeros(len(x_origin) + len(y_origin), x_origin.dtype)
-    moments = fall_back(
-        centring_is_free(rows, diagonal) or is_off_centre(X, weights, x_origin),
-        lambda: _measure_about(rows, zero.at[: len(x_origin)].set(x_origin), diagonal),
-        lambda: _measure_about(rows, None, diagonal),
-    )
-    return replace(moments, origin=jnp.asarray(moments.origin).at[len(x_origin) :].set(y_origin))
+    if not rows.on_host:
+        X, y, weights = stop_gradient((rows.X, rows.y, rows.weights))
+        return _measure_about(rows, RowVector(mean_of(X, weights), mean_of(y, weights)), diagonal)
+    moments = _measure_about(rows, rows.origin(), diagonal)
+    # The origin comes from a sample of the rows, which odd weights or a periodic order can mislead.
+    if np.count_nonzero(np.concatenate([moments.offset.x, moments.offset.y]) ** 2 > 16 * moments.variance):
+        return _measure_about(rows, moments.origin + moments.offset, diagonal)
+    return moments
 
 
-def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:
+def _measure_about(rows: Rows, origin: RowVector, diagonal: bool) -> Moments:
     xp, n = namespace(rows.X), rows.X.shape[0]
     count = weight = divisor = xp.asarray(n, rows.y.dtype)
     if rows.weights is not None:
@@ -111,22 +104,22 @@ def _measure_about(rows: Rows, origin: Array | None, diagonal: bool) -> Moments:
     x_offset, y_offset, xy, yy = x_offset / divisor, y_offset / divisor, xy / divisor, yy / divisor
     xx /= divisor
     xx -= x_offset**2 if diagonal else x_offset[:, None] * x_offset
-    offset = xp.concatenate([x_offset, y_offset])
-    origin = xp.zeros_like(offset) if origin is None else origin
+    offset = RowVector(x_offset, y_offset)
     return Moments(count, weight, origin, offset, xx, xy - x_offset[:, None] * y_offset, yy - y_offset**2)
 
 
-def pooled_means(parts: Moments, include: Array | float = 1) -> tuple[Array, Array, Array, Array]:
+def pooled_means(parts: Moments, include: Array | float = 1) -> tuple[Array, RowVector, RowVector, RowVector]:
     """For stacked `parts`: their fractions (K,) of the weight, the pooled origin and offset, and their deviations.
 
-    A part's deviation (p + k,) is its mean less the pooled one.
+    A part's deviation is its mean less the pooled one.
     """
     xp = namespace(parts.weight, include)
     weights = parts.weight * include
     fractions = weights / xp.where(weights.sum() > 0, weights.sum(), 1)
-    origin = xp.asarray(parts.origin)[xp.argmax(weights)]
+    heaviest = xp.argmax(weights)
+    origin = parts.origin.map(lambda each: xp.asarray(each)[heaviest])
     means = (parts.origin - origin) + parts.offset
-    offset = fractions @ means
+    offset = means.map(lambda each: fractions @ each)
     return fractions, origin, offset, means - offset
 
 

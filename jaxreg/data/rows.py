@@ -1,6 +1,6 @@
 """The rows of a problem, and reading them in blocks that fit the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,30 @@ import numpy as np
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Flag, Matrix, Number, namespace
+from jaxreg.stored import stored
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64
 _ONES = np.ones(4096)
+
+
+@stored
+@jax.tree_util.register_dataclass
+@dataclass
+class RowVector:
+    """A value for each column of X and of y. They are kept apart, so that a `vmap` over y leaves those of X shared."""
+
+    x: Array  # (…, p)
+    y: Array  # (…, k)
+
+    def __add__(self, other: "RowVector") -> "RowVector":
+        return RowVector(self.x + other.x, self.y + other.y)
+
+    def __sub__(self, other: "RowVector") -> "RowVector":
+        return RowVector(self.x - other.x, self.y - other.y)
+
+    def map(self, function: Callable[[Array], Array]) -> "RowVector":
+        return RowVector(function(self.x), function(self.y))
 
 
 @jax.tree_util.register_dataclass
@@ -38,33 +58,33 @@ class Rows:
         p, k = self.X.shape[1], self.y.shape[1]
         return max(_BLOCK_ELEMENTS // (p + k), 4 * p)
 
-    def is_read_in_place(self, origin: Array | None) -> bool:
+    def is_read_in_place(self, origin: RowVector | None) -> bool:
         """Whether `blocks(origin)` gives views of a host X, not copies."""
-        return self.on_host and self.X.dtype == np.float64 and (origin is None or not origin[: self.X.shape[1]].any())
+        return self.on_host and self.X.dtype == np.float64 and (origin is None or not origin.x.any())
 
     def take(self, index: Any) -> "Rows":
         return jax.tree.map(lambda array: _take_rows(array, index), self)
 
-    def blocks(self, origin: Array | None = None, size: int | None = None, dense: bool = False) -> Iterator["Rows"]:
-        """Floating-point blocks of rows, less `origin` (p + k,). A block may be a view: never write to one."""
-        (n, p), size = self.X.shape, size or self.block_size
+    def blocks(self, origin: RowVector | None = None, size: int | None = None, dense: bool = False) -> Iterator["Rows"]:
+        """Floating-point blocks of rows, less `origin`. A block may be a view: never write to one."""
+        n, size = self.X.shape[0], size or self.block_size
         if not self.on_host:
-            yield self if origin is None else Rows(self.X - origin[:p], self.y - origin[p:], self.weights)
+            yield self if origin is None else Rows(self.X - origin.x, self.y - origin.y, self.weights)
             return
-        moves = origin is not None and np.count_nonzero(origin[:p])
+        moves = origin is not None and np.count_nonzero(origin.x)
         for start in range(0, n, size):
             part = slice(start, start + size)
             X, y = self.X if size >= n else self.X[part], self.y[part]
             if dense and is_sparse(X):
                 X = X.toarray()
             yield Rows(
-                _subtract(X, origin[:p]) if origin is not None and moves else X.astype(np.float64, copy=False),
-                y if origin is None else y - origin[p:],
+                _subtract(X, origin.x) if origin is not None and moves else X.astype(np.float64, copy=False),
+                y if origin is None else y - origin.y,
                 None if self.weights is None else self.weights[part],
             )
 
     def fitted(
-        self, origin: Array, coef: Array, intercept: Array, dense: bool = False
+        self, origin: RowVector, coef: Array, intercept: Array, dense: bool = False
     ) -> Iterator[tuple["Rows", Array]]:
         """Each of the `blocks(origin)`, with its predictions (m, …) from `coef` (…, p) and `intercept` (…).
 
@@ -77,8 +97,8 @@ class Rows:
             predictions += intercept
             yield block, predictions
 
-    def origin(self) -> Array:
-        """A point (p + k,) near the mean of host [X, y], about which products lose nothing to cancellation.
+    def origin(self) -> RowVector:
+        """A point near the mean of host [X, y], about which products lose nothing to cancellation.
 
         It is zero for the columns of a large X that is about centred already, which spares the subtraction.
         """
@@ -90,19 +110,18 @@ class Rows:
             index = counted[:: 1 + len(counted) // _ORIGIN_ROWS]
         both = np.concatenate([self.X[index], self.y[index]], axis=1, dtype=float)
         origin = mean_of(both, None)
-        if n * p > _BLOCK_ELEMENTS and not is_off_centre(both[:, :p], None, origin[:p]):
+        if n * p > _BLOCK_ELEMENTS and not _is_off_centre(both[:, :p], origin[:p]):
             origin[:p] = 0
-        return origin
+        return RowVector(origin[:p], origin[p:])
 
-    def _sparse_origin(self) -> Array:
+    def _sparse_origin(self) -> RowVector:
         """Only a column that is mostly stored can have a mean beyond its sd, so only those move."""
         weights = np.ones(self.X.shape[0]) if self.weights is None else self.weights
         stored = type(self.X)((np.ones(self.X.nnz), self.X.indices, self.X.indptr), shape=self.X.shape)
         full = np.flatnonzero(weights @ stored > weights.sum() / 2)
-        p = self.X.shape[1]
-        origin = np.zeros(p + self.y.shape[1])
-        origin[np.r_[full, p : len(origin)]] = Rows(self.X[:, full].toarray(), self.y, self.weights).origin()
-        return origin
+        x, of_full = np.zeros(self.X.shape[1]), Rows(self.X[:, full].toarray(), self.y, self.weights).origin()
+        x[full] = of_full.x
+        return RowVector(x, of_full.y)
 
 
 def column_sums(matrix: Array, weights: Array | None) -> Array:
@@ -118,9 +137,9 @@ def mean_of(matrix: Array, weights: Array | None) -> Array:
     return anchor + column_sums(matrix - anchor, weights) / _total(matrix, weights)
 
 
-def is_off_centre(matrix: Array, weights: Array | None, mean: Array) -> Flag:
+def _is_off_centre(matrix: Array, mean: Array) -> Flag:
     """Whether any column's mean is more than two sd from zero."""
-    return (5 * mean**2 > 4 * column_sums(matrix * matrix, weights) / _total(matrix, weights)).any()
+    return (5 * mean**2 > 4 * column_sums(matrix * matrix, None) / len(matrix)).any()
 
 
 def _ones(count: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,21 @@ class Sample:
             return moments_of(rows, diagonal=by_columns)
 
         return cls(settings, measure, lambda moments, qr: factor_of(rows, moments, qr), rows, by_columns)
+
+    def detached(self) -> tuple[Any, Callable[[Any], "Sample"]]:
+        """Its tracers, without derivatives, and what makes the sample again from them, as a batching rule needs."""
+        names = "scales", "penalty_factor", "included"
+        options = {name: getattr(self.settings, name) for name in names}
+        if not in_jax(self.rows, self.centred, options):
+            return None, lambda _: self
+
+        def rebuilt(arrays: Any) -> Sample:
+            rows, moments, factor, options = arrays
+            settings = self.settings._replace(**options)
+            return Sample(settings, lambda: moments, lambda *a: factor or factor_of(rows, *a), rows, self.by_columns)
+
+        factor = None if self.rows else self.factorise(self.centred, False)
+        return stop_gradient((self.rows, self.centred, factor, options)), rebuilt
 
     @cached_property
     def _checked(self) -> tuple[Moments, Flag]:
@@ -192,5 +207,5 @@ class Sample:
 @fused
 def _still_differ(constant: Array, moments: Moments, units: Array | None, eps: float) -> Array:
     sd = absolute(moments.x_variance) ** 0.5
-    differs = (sd > 1e-5 * eps * absolute(moments.x_mean)) | moments.too_small()[: len(sd)]
+    differs = (sd > 1e-5 * eps * absolute(moments.x_mean)) | moments.x_too_small()
     return constant & differs & (True if units is None else sd >= eps**0.75 * units)

@@ -14,6 +14,7 @@ from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.inputs import Table, check_moments, read_table, require_square_fits
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of
+from jaxreg.data.rows import RowVector
 from jaxreg.prediction import exact_in_float32, predict_at
 from jaxreg.results import Fit, Params, Path
 from jaxreg.stored import stored
@@ -98,8 +99,7 @@ class Summary:
             message = f"the model's {what} are {{}}, but the summary's are {{}}"
             require_same_order(getattr(model, kind, None), getattr(self, kind), message)
         target = self._like_y(self.factor.qty).T
-        origin, offset = (each[: len(self.x_mean)] for each in (self.moments.origin, self.moments.offset))
-        bias = self.y_mean - predict_at(model, origin) - coef @ offset
+        bias = self.y_mean - predict_at(model, self.moments.origin.x) - coef @ self.moments.offset.x
         error = ((target - coef @ self.factor.r.T) ** 2).sum(-1) + self._like_y(self.factor.rss) + bias**2
         if not is_traced(self.moments):
             return error
@@ -117,7 +117,7 @@ class Summary:
         """In the precision that the rows were reduced in, so that a fit claims no digits that are not there."""
         if not self.widened or self.moments.xy.dtype == np.float32:
             return self
-        origin = self.moments.origin.astype(np.float32)
+        origin = self.moments.origin.map(lambda each: each.astype(np.float32))
         moments = replace(self.moments, origin=origin, offset=self.moments.offset + (self.moments.origin - origin))
         return jax.tree.map(lambda array: array.astype(np.float32), replace(self, moments=moments))
 
@@ -219,12 +219,15 @@ def _log_weights(weights: Array | None, like: Array) -> Array:
 
 def _shifted_back(moments: Moments, table: Table) -> Moments:
     """What was taken from the columns becomes their origin."""
-    xp, p = namespace(moments.origin), len(moments.xy)
-    origins, offsets = [], []
-    for part, shift in (slice(p), table.shift), (slice(p, None), table.y_shift):
-        origin, offset = moments.origin[part], moments.offset[part]
+    xp, dtype = namespace(moments.xy), moments.xy.dtype
+
+    def moved(origin: Array, offset: Array, shift: Array | None) -> tuple[Array, Array]:
         if shift is not None:
             origin, offset = (rounded := exact_in_float32(shift)), origin + offset + (shift - rounded)
-        origins.append(xp.asarray(origin, moments.origin.dtype))
-        offsets.append(xp.asarray(offset, moments.origin.dtype))
-    return replace(moments, origin=xp.concatenate(origins), offset=xp.concatenate(offsets))
+        return xp.asarray(origin, dtype), xp.asarray(offset, dtype)
+
+    x, y = (
+        moved(moments.origin.x, moments.offset.x, table.shift),
+        moved(moments.origin.y, moments.offset.y, table.y_shift),
+    )
+    return replace(moments, origin=RowVector(x[0], y[0]), offset=RowVector(x[1], y[1]))

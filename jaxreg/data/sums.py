@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ from jax import lax
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, jvp_of_moving, namespace
+from jaxreg.core.control import sharing_work
 from jaxreg.core.execution import precise
 from jaxreg.data import tiles
-from jaxreg.data.rows import Rows, column_sums
+from jaxreg.data.rows import Rows, RowVector, column_sums
 
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
@@ -23,8 +25,8 @@ _SPANS = 16
 _NUMBERS_PER_THREAD = 2**22  # keeps the threads' copies of their blocks to a small share of X
 
 
-def sums_about(rows: Rows, origin: Array | None, diagonal: bool) -> Sums:
-    """The sums of the rows less `origin` (p + k,), block by block."""
+def sums_about(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
+    """The sums of the rows less `origin`, block by block."""
     (n, p), k = rows.X.shape, rows.y.shape[1]
     if not rows.on_host:
         return _sums_by_chunks(rows, origin) if _suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
@@ -47,7 +49,7 @@ def _add_up(parts: Iterable[Sums]) -> Sums:
     return sums
 
 
-def _sums_in_threads(rows: Rows, origin: Array | None) -> Sums:
+def _sums_in_threads(rows: Rows, origin: RowVector) -> Sums:
     """The spans depend on the shape alone, so the number of threads does not change the rounding."""
     n, longest = len(rows.y), 2 * rows.block_size
     spans = min(_SPANS, 2 * math.ceil(n / (2 * longest)))  # an even number of equal ones keeps two threads busy
@@ -73,11 +75,6 @@ def _sums_by_tiles(block: Rows) -> Sums:
     return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
 
 
-def centring_is_free(rows: Rows, diagonal: bool) -> bool:
-    """Whether these device rows are so many that they are copied anyway, into chunks or leaves."""
-    return _suits_chunks(rows, diagonal) or _suits_leaves(rows)
-
-
 def _suits_chunks(rows: Rows, diagonal: bool) -> bool:
     return not diagonal and len(rows.y) >= 4 * _chunk_size(rows)
 
@@ -87,8 +84,8 @@ def _chunk_size(rows: Rows) -> int:
 
 
 @jax.custom_jvp
-def _sums_by_chunks(rows: Rows, origin: Array | None) -> Sums:
-    def chunk_by_chunk(rows: Rows, origin: Array | None) -> Sums:
+def _sums_by_chunks(rows: Rows, origin: RowVector) -> Sums:
+    def chunk_by_chunk(rows: Rows, origin: RowVector) -> Sums:
         n, size = len(rows.y), _chunk_size(rows)
 
         def of_chunk(start: Array) -> Sums:
@@ -97,16 +94,28 @@ def _sums_by_chunks(rows: Rows, origin: Array | None) -> Sums:
         sums = lax.map(of_chunk, jnp.arange(0, n - size + 1, size))
         return _with_rest(sums, _sums_at_once(rows.take(slice(n - n % size, None)), origin))
 
-    return lax.platform_dependent(rows, origin, cpu=chunk_by_chunk, default=_sums_at_once)
+    return lax.platform_dependent(rows, origin, cpu=chunk_by_chunk, default=_sums_lane_by_lane)
+
+
+def _sums_lane_by_lane(rows: Rows, origin: RowVector) -> Sums:
+    """`_sums_at_once`, which under a `vmap` over the weights would make a centred copy of X for every lane."""
+
+    def one(data: tuple[Array, Array], lane: tuple[Array | None, RowVector]) -> Sums:
+        return _sums_at_once(Rows(*data, lane[0]), lane[1])
+
+    def in_turn(data: tuple[Array, Array], lanes: Any) -> Sums:
+        return lax.map(functools.partial(one, data), lanes)
+
+    return sharing_work(one, in_turn, (rows.X, rows.y), (rows.weights, origin))
 
 
 @functools.partial(_sums_by_chunks.defjvp, symbolic_zeros=True)
-def _(primals: tuple[Rows, Array], tangents: tuple[Rows, Array]) -> tuple[Sums, Sums]:
+def _(primals: tuple[Rows, RowVector], tangents: tuple[Rows, RowVector]) -> tuple[Sums, Sums]:
     """In reverse mode each chunk would give an array the size of X."""
     return jvp_of_moving(precise(lambda arguments: _sums_at_once(*arguments)), primals, tangents)
 
 
-def _sums_at_once(rows: Rows, origin: Array | None, diagonal: bool = False) -> Sums:
+def _sums_at_once(rows: Rows, origin: RowVector, diagonal: bool = False) -> Sums:
     """XLA adds up a product term by term, which over ten million float32 rows is off by 1%: so, by a tree."""
     rows = next(rows.blocks(origin))
     if not _suits_leaves(rows):

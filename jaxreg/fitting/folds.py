@@ -97,7 +97,7 @@ def _error_from_moments(train: Sample, test: Sample, held_out: Moments, z: Array
     coef, p = z / train.scale, z.shape[-1]
     flat = coef.reshape(-1, p)
     apart = (held_out.origin - train.moments.origin) + (held_out.offset - train.moments.offset)
-    bias = apart[p:] - coef @ apart[:p]
+    bias = apart.y - coef @ apart.x
     centred_error = held_out.yy + (coef * ((flat @ held_out.xx).reshape(coef.shape) - 2 * held_out.xy.T)).sum(-1)
 
     def by_factor() -> Array:

@@ -137,8 +137,8 @@ class Problem:
     @cached_property
     def _centre(self) -> tuple[Array, Array, Array]:
         """A point (p,) near the rows that float32 holds exactly, the mean of X less that point, and the mean of y."""
-        moments, p = self.sample.moments, self.shape[1]
-        origin, offset = moments.origin[:p], moments.offset[:p]
+        moments = self.sample.moments
+        origin, offset = moments.origin.x, moments.offset.x
         if self.shift is not None:
             origin, offset = self.shift, origin + offset
         x = exact_in_float32(origin)

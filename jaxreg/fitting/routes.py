@@ -83,14 +83,15 @@ def reduce_by_shorter_side(problem: Problem) -> None:
 
 def _proximal(problem: Problem, regulariser: Regulariser, method: str) -> Route:
     (k, p), is_l1 = problem.shape, _is_l1(regulariser)
+    solver = _proximal_solver(problem, regulariser, method)
     operand: Operand
     if not _has_no_gram(problem):
         operand = "gram by target groups" if k >= _MANY_TARGETS and p <= _NARROW and not problem.traced else "gram"
-    elif p <= _FEW_COLUMNS:
+    elif p <= _FEW_COLUMNS and (solver != "fista" or p <= 2 * len(problem.sample.rows.y)):  # type: ignore[union-attr]
         operand = "gram of columns"
     else:
-        operand = "working set" if is_l1 and not problem.traced else "columns"
-    return _take(problem, _proximal_solver(problem, regulariser, method), operand, method if is_l1 else "fista")
+        operand = "working set" if is_l1 and p > _FEW_COLUMNS and not problem.traced else "columns"
+    return _take(problem, solver, operand, method if is_l1 else "fista")
 
 
 def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) -> Solver:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Matrix, absolute, in_jax, namespace, stop_gradient
 from jaxreg.data.inputs import require_square_fits
+from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
@@ -56,14 +57,14 @@ class Columns:
             self.scale = namespace(self.scale).where(included, self.scale, np.inf)
         xp = namespace(rows.X)
         self.row_weights = (xp.ones(n, rows.y.dtype) if rows.weights is None else rows.weights) / moments.weight
-        self.y = rows.y - moments.origin[p:] - moments.offset[p:]
+        self.y = rows.y - moments.origin.y - moments.offset.y
         # Centring by the rank-one term alone is free, but loses as many digits as mean/sd has.
         origin = moments.origin
         if rows.on_host and not self.sparse and (absolute(moments.x_mean) <= 64 * self.scale).all():
-            origin = np.concatenate([origin[:p] * (moments.x_variance < 1e-4 * moments.x_mean**2), 0 * origin[p:]])
-        self._mean = (moments.origin - origin + moments.offset)[:p]
+            origin = RowVector(origin.x * (moments.x_variance < 1e-4 * moments.x_mean**2), 0 * origin.y)
+        self._mean = moments.origin.x - origin.x + moments.offset.x
         if p > n or self.sparse or not rows.on_host:
-            rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), np.zeros(len(origin))
+            rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), RowVector(np.zeros(p), np.zeros(()))
         self._rows, self._origin = rows, origin
 
     def take(self, columns: Array | slice = slice(None)) -> Array:
@@ -72,7 +73,7 @@ class Columns:
         gathers = self._rows.on_host and not self.sparse and X.flags.c_contiguous and not isinstance(columns, slice)
         X = X.take(columns, axis=1) if gathers else X[:, columns]
         X = X.toarray() if self.sparse else X
-        if (origin := self._origin[: len(self.scale)][columns]).any():
+        if (origin := self._origin.x[columns]).any():
             X = X - origin
         block = X - self._mean[columns]
         block *= (1 / self.scale)[columns]
@@ -80,7 +81,7 @@ class Columns:
 
     def combine(self, z: Array, columns: Array | slice = slice(None)) -> Array:
         """(m, n): z (m, len(columns)) times these host columns of Z."""
-        if self._origin.any():
+        if self._origin.x.any():
             return z @ self.take(columns).T
         coef, X = z / self.scale[columns], self._by_columns if self.sparse else self._rows.X
         return coef @ X[:, columns].T - (coef @ self._mean[columns])[:, None]

@@ -194,7 +194,7 @@ def _orthonormalise(sample: Sample, factor: Factor, collinearity: Collinearity) 
     mapping = np.zeros((p, first + len(kept)))
     mapping[kept, first:] = solve_triangle(factor.r, np.eye(len(kept))) / sample.scale[kept, None]
     level = (np.arange(mapping.shape[1]) < first).astype(float)
-    return Basis(moments.origin[:p], moments.offset[:p], mapping, level), factor
+    return Basis(moments.origin.x, moments.offset.x, mapping, level), factor
 
 
 def _own_constant(sample: Sample, basis: Basis) -> Array | None:

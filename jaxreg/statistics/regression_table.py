@@ -14,7 +14,7 @@ from jaxreg.checks.options import read_option, require_choice
 from jaxreg.core.arrays import Array, is_traced
 from jaxreg.core.console import encodable
 from jaxreg.core.execution import precise
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.results import Fit
 from jaxreg.statistics import formatting
 from jaxreg.statistics.dependencies import Collinearity, label
@@ -145,7 +145,7 @@ class Inference:
         basis, in_basis, unseen = jax.tree.map(np.asarray, (self._basis, self._basis_covariance, self._unseen))
         variance, start = np.empty((n, len(in_basis))), 0
         new = Rows(X.tocsr() if is_sparse(X) else np.asarray(X), np.zeros((n, 0)), None)
-        for block in new.blocks(basis.origin, dense=True):
+        for block in new.blocks(RowVector(basis.origin, np.zeros(0)), dense=True):
             known = (abs(block.X @ unseen - basis.offset @ unseen) <= 1).all(axis=1)
             part, start = slice(start, start + len(known)), start + len(known)
             variance[part] = np.where(known, variance_along(basis.of_rows(block.X), in_basis), np.nan).T

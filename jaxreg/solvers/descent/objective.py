@@ -147,8 +147,10 @@ class TrainingObjective:
         if not self.is_smooth:
 
             def certify(z: Array, gradient: Array, xty: Array, variance: Array) -> tuple[Array, Array]:
-                return Objective(xty, variance, self.regulariser, gap_tol).certify(z, gradient - l2 * z + xty)
+                return Objective(xty, variance, self.regulariser).certify(z, gradient - l2 * z + xty)
 
-            gap, certified = jax.vmap(certify)(z, coef_gradient, self.xty, self.variance)
-            measure, passed = optax.tree.where(self.regulariser.l1.any(), (gap, certified), (measure, passed))
+            gap, least_tol = jax.vmap(certify)(z, coef_gradient, self.xty, self.variance)
+            measure, passed = optax.tree.where(
+                self.regulariser.l1.any(), (gap, least_tol <= gap_tol), (measure, passed)
+            )
         return Verdict(jnp.maximum(measure, bias_error).max(), (passed & (bias_error <= error_tol)).all())

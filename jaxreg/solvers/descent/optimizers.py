@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxreg.core.arrays import Array
-from jaxreg.solvers.momentum import restarted_momentum
+from jaxreg.solvers.momentum import momentum, restarted
 from jaxreg.stored import stored
 
 NAMES = ("accelerated", "gd", "sgd", "momentum", "adam", "lbfgs")
@@ -108,8 +108,8 @@ def accelerate() -> optax.GradientTransformation:
 
     def update(steps: Any, state: AccelerationState, params: Any = None) -> tuple[Any, AccelerationState]:
         velocity = optax.tree.add(state.lead, steps)
-        fraction, streak = restarted_momentum(steps, velocity, state.streak)
-        lead = optax.tree.scale(fraction, velocity)
+        streak = restarted(state.streak + 1, optax.tree.vdot(steps, velocity))
+        lead = optax.tree.scale(momentum(streak), velocity)
         return optax.tree.add(steps, lead), AccelerationState(lead, streak)
 
     return optax.GradientTransformation(init, update)

@@ -69,7 +69,7 @@ def _residual_sums(sample: Sample, z: Array, k: int) -> tuple[Array, Array]:
     """
     assert sample.rows is not None
     moments, coef, p = sample.moments, z / sample.scale, z.shape[1]
-    intercept = -coef @ moments.offset[:p]
-    intercept[:k] += moments.offset[p:]
+    intercept = -coef @ moments.offset.x
+    intercept[:k] += moments.offset.y
     sums, squares = (each / moments.weight for each in plain_sums(sample.rows, moments.origin, coef, intercept))
-    return (sums[:, :p] - sums[:, p:] * moments.offset[:p]) / sample.scale, squares
+    return (sums[:, :p] - sums[:, p:] * moments.offset.x) / sample.scale, squares

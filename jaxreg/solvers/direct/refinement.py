@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Flag, Number, absolute
 from jaxreg.core.linalg import solve_factored
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
 
 _EPS = float(np.finfo(float).eps)
@@ -24,23 +24,23 @@ def refine(sample: Sample, z: Array, triangle: Array, l2: Array, error: Array, e
     p = len(scale)
     centre = moments.origin + moments.offset if exact else moments.offset
     coef = z / scale
-    intercept = centre[p:] - coef @ centre[:p]
+    intercept = centre.y - coef @ centre.x
     enough = _EPS * 1e-6 if exact else (_EPS * error) ** 0.5
     for _ in range(_MAX_STEPS):
         sums = _exact_sums(rows, coef, intercept) if exact else plain_sums(rows, moments.origin, coef, intercept)[0]
         products, mean = sums[:, :p] / moments.weight, sums[:, p] / moments.weight
-        gradient = (products - mean[:, None] * centre[:p]) / scale - l2 * coef * scale
+        gradient = (products - mean[:, None] * centre.x) / scale - l2 * coef * scale
         step = solve_factored(triangle, (gradient * sample.varies).T).T
         change = step * (sample.varies / scale)
         coef = coef + change
         if sample.settings.fit_intercept:
-            intercept = intercept + (mean - change @ centre[:p])
+            intercept = intercept + (mean - change @ centre.x)
         if (absolute(step).max(axis=1) * error <= enough * absolute(z).max(axis=1)).all():
             break
-    return coef, intercept if exact else intercept + (moments.origin[p:] - coef @ moments.origin[:p])
+    return coef, intercept if exact else intercept + (moments.origin.y - coef @ moments.origin.x)
 
 
-def plain_sums(rows: Rows, origin: Array, coef: Array, intercept: Array) -> tuple[Array, Array]:
+def plain_sums(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> tuple[Array, Array]:
     """(m, p + 1): the weighted residuals times each column, then their sum; and (m,) their sum of squares.
 
     The first k rows of `coef` (m, p) are fits of y, and any others are fits of zero.

@@ -109,7 +109,7 @@ class RidgeFamily:
 
     def images(self, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
         """For blocks of m rows: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k)."""
-        sample, spectrum, p = self.sample, self.spectrum, len(self._stretch)
+        sample, spectrum = self.sample, self.spectrum
         if spectrum.images is not None and self.columns is not None:
             row_weights = self.columns.row_weights
             yield row_weights, spectrum.images.T, self.columns.y * stop_gradient(row_weights)[:, None] ** 0.5
@@ -123,9 +123,9 @@ class RidgeFamily:
             ) / moments.weight
             root = stop_gradient(row_weights)[:, None] ** 0.5
             images = block.X @ mapping
-            images -= moments.offset[:p] @ mapping
+            images -= moments.offset.x @ mapping
             images *= root
-            yield row_weights, stop_gradient(images), (block.y - moments.offset[p:]) * root
+            yield row_weights, stop_gradient(images), (block.y - moments.offset.y) * root
 
     def _by_gram(self) -> Spectrum:
         stretch, xp = self._stretch, namespace(self._stretch, self.sample.gram)

@@ -1,26 +1,29 @@
 """Ridge and least squares at one λ on tall data: Cholesky, then refinement or QR as the conditioning demands."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, stop_gradient
-from jaxreg.core.control import fall_back
+from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, is_traced, stop_gradient
+from jaxreg.core.control import fall_back, sharing_work
 from jaxreg.core.linalg import MAX_ERROR, WELL_CONDITIONED, add_diagonal, solve_positive
 from jaxreg.core.rank import is_full_rank
+from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import RIDGE
 from jaxreg.solvers import derivatives
 from jaxreg.solvers.direct import orthogonal, redundant
 from jaxreg.solvers.direct.orthogonal import Solved
 from jaxreg.solvers.direct.refinement import refine
+from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.options import Route
 
 REFINABLE = 1e10  # up to this amplification, refinement takes the normal equations to QR's accuracy
 _SMALL = 20_000  # numbers in X and y up to which least squares is refined for the sake of its smallest terms
 _TERM_ERROR = 1e-13
+_MANY_LAMS = 12  # about as many Cholesky factorisations as one eigendecomposition costs
 
 
 class ClosedForm(NamedTuple):
@@ -31,8 +34,52 @@ class ClosedForm(NamedTuple):
 
 
 def solve_tall(sample: Sample, lam: Array, route: Route) -> ClosedForm:
-    l2, eps = stop_gradient(lam * sample.l2_weights), float(np.finfo(sample.scale.dtype).eps)
-    rows = sample.rows if route.escalates and not route.traced and sample.rows and sample.rows.on_host else None
+    rows = _rows_to_refine_on(sample, route)
+    solved, poor = _solve_sharing_work(sample, stop_gradient(lam), route)
+    z, error, dependent = solved.z * sample.varies, solved.error, solved.dependent & sample.varies
+    if route.traced:
+        lams, unique = jnp.asarray(lam)[None], ~dependent.any()
+        z = derivatives.attach(sample, RIDGE, z[None], lams, unique, solved.triangle)[0]
+    elif rows and solved.rank == np.count_nonzero(sample.varies) and error < MAX_ERROR:
+        small, eps = len(rows.y) * sum(z.shape) <= _SMALL, float(np.finfo(z.dtype).eps)
+        exact = lam == 0 and (poor or (small and not _every_term_is_accurate(sample, z, error)))
+        if exact or (not poor and error > eps * WELL_CONDITIONED):
+            params = refine(sample, z, solved.triangle, lam * sample.l2_weights, error, exact)
+            qr_error = error if poor else (eps * error) ** 0.5
+            return ClosedForm(params, eps + qr_error**2 * 2**11 if exact else qr_error, solved.rank, dependent)
+    return ClosedForm(sample.unscale(z), error, solved.rank, dependent)
+
+
+def _rows_to_refine_on(sample: Sample, route: Route) -> Rows | None:
+    return sample.rows if route.escalates and not route.traced and sample.rows and sample.rows.on_host else None
+
+
+def _solve_sharing_work(sample: Sample, lam: Array, route: Route) -> tuple[Solved, Flag]:
+    """`_solve`. A `vmap` over λ takes one eigendecomposition instead, where a Cholesky for each lane would show."""
+    if not is_traced(lam) or not route.escalates or sample.may_have_free_columns:
+        return _solve(sample, lam, route)
+    arrays, rebuilt = sample.detached()
+
+    def single(arrays: Any, lam: Array) -> tuple[Solved, Flag]:
+        return _solve(rebuilt(arrays), lam, route)
+
+    def together(arrays: Any, lams: Array) -> tuple[Solved, Flag]:
+        apart, poor = jax.vmap(single, (None, 0))(
+            arrays, lams
+        )  # unless a derivative needs the triangles, it never runs
+        sample = rebuilt(arrays)
+        if len(lams) < _MANY_LAMS or (sample.rows and 4 * len(lams) * len(sample.scale) < len(sample.rows.y)):
+            return apart, poor
+        family = RidgeFamily(sample, lams.min())
+        (z, error), rank = family.solve_with_error(lams), jnp.broadcast_to(family.spectrum.rank, len(lams))
+        return Solved(z, apart.triangle, error, rank, family.undetermined(lams)[:, None] & sample.varies), poor
+
+    return sharing_work(single, together, arrays, lam)
+
+
+def _solve(sample: Sample, lam: Array, route: Route) -> tuple[Solved, Flag]:
+    """The solution, and whether Cholesky was too poor for it."""
+    l2, rows = stop_gradient(lam * sample.l2_weights), _rows_to_refine_on(sample, route)
 
     def by_factor() -> Solved:
         r, qty, _ = sample.factor(householder=not route.escalates)
@@ -53,19 +100,7 @@ def solve_tall(sample: Sample, lam: Array, route: Route) -> ClosedForm:
         if in_jax(poor) and not in_jax(sample.gram) and not _by_cholesky(sample, 0 * sample.scale, WELL_CONDITIONED)[1]:
             poor = False
         solved = fall_back(poor, careful, lambda: quick)
-
-    z, error, dependent = solved.z * sample.varies, solved.error, solved.dependent & sample.varies
-    if route.traced:
-        lams, unique = jnp.asarray(lam)[None], ~dependent.any()
-        z = derivatives.attach(sample, RIDGE, z[None], lams, unique, solved.triangle)[0]
-    elif rows and solved.rank == np.count_nonzero(sample.varies) and error < MAX_ERROR:
-        small = len(rows.y) * (len(l2) + len(z)) <= _SMALL
-        exact = lam == 0 and (poor or (small and not _every_term_is_accurate(sample, z, error)))
-        if exact or (not poor and error > eps * WELL_CONDITIONED):
-            params = refine(sample, z, solved.triangle, l2, error, exact)
-            qr_error = error if poor else (eps * error) ** 0.5
-            return ClosedForm(params, eps + qr_error**2 * 2**11 if exact else qr_error, solved.rank, dependent)
-    return ClosedForm(sample.unscale(z), error, solved.rank, dependent)
+    return solved, poor
 
 
 def _every_term_is_accurate(sample: Sample, z: Array, error: Array) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Number
 from jaxreg.core.loops import sum_of, totals
 from jaxreg.losses import SQUARED
 from jaxreg.penalties.regulariser import Regulariser
@@ -21,11 +21,11 @@ def negligible_gap(dtype: Any) -> float:
 
 class Certificate(NamedTuple):
     gap: Array  # duality gap over the null model's loss
-    passed: Array
+    least_tol: Array  # the least `tol` that it meets, allowing for rounding; infinite if a KKT condition fails
 
-    @property
-    def final(self) -> Array:
-        return self.passed | jnp.isnan(self.gap)
+    def is_final(self, tol: Number) -> Array:
+        """Whether a solver should stop."""
+        return (self.least_tol <= tol) | jnp.isnan(self.gap)
 
 
 class Objective(NamedTuple):
@@ -37,7 +37,6 @@ class Objective(NamedTuple):
     xty: Array  # (p,)
     variance: Array  # of y: twice the null model's loss
     regulariser: Regulariser
-    tol: Any = None  # set for each point of a path
 
     def correlation(self, z: Array, product: Array) -> Array:
         """The negative gradient of the smooth part, the L2 term included."""
@@ -48,7 +47,7 @@ class Objective(NamedTuple):
         return 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
 
     def certify(self, z: Array, product: Array) -> Certificate:
-        """Pass if the duality gap is within `tol` and each column meets its KKT condition.
+        """The duality gap, and whether each column meets its KKT condition.
 
         The L2 term counts as extra rows, and the dual point is the residual, shrunk until feasible.
         An unpenalised column passes only when it is orthogonal to the residual up to rounding, so
@@ -68,5 +67,5 @@ class Objective(NamedTuple):
         loss_gap = SQUARED.duality_gap(null_loss - (explained + aligned) / 2, shrink)
         gap = jnp.abs(loss_gap + (penalty - shrink * aligned) + unpenalised / 2)
         allowance = jnp.minimum(rounding**2 / (4 * jnp.finfo(z.dtype).eps), negligible_gap(z.dtype) * null_loss)
-        passed = (gap <= self.tol * null_loss + allowance) & (failures == 0)
-        return Certificate(gap / jnp.where(null_loss > 0, null_loss, 1), passed)
+        unit = jnp.where(null_loss > 0, null_loss, 1)
+        return Certificate(gap / unit, jnp.where(failures == 0, (gap - allowance) / unit, jnp.inf))

@@ -42,13 +42,15 @@ class _Round(NamedTuple):
 
 
 @jax.named_scope("coordinate_descent")
-def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -> tuple[Array, Certificate, Array]:
+def solve(
+    operator: Operator, objective: Objective, z: Array, tol: Array, max_iter: Array
+) -> tuple[Array, Certificate, Array]:
     """Returns the solution, its certificate from a fresh G·z, and the number of double sweeps."""
 
     def one_round(carry: tuple[Array, Certificate, Array, Array]) -> tuple[Array, Certificate, Array, Array]:
         z, _, n_iter, _ = carry
         budget = jnp.minimum(max_iter - n_iter, _SWEEPS_PER_ROUND)
-        z, certificate, sweeps = _run_round(operator, objective, _evaluate(operator, z), budget)
+        z, certificate, sweeps = _run_round(operator, objective, _evaluate(operator, z), tol, budget)
         return z, certificate, n_iter + sweeps, sweeps > 0
 
     # A round that takes no sweep has judged a fresh G·z, and is the last.
@@ -57,7 +59,7 @@ def solve(operator: Operator, objective: Objective, z: Array, max_iter: Array) -
 
 
 def _run_round(
-    operator: Operator, objective: Objective, start: Point, budget: Array
+    operator: Operator, objective: Objective, start: Point, tol: Array, budget: Array
 ) -> tuple[Array, Certificate, Array]:
     # The cache holds only the change since the start, so that the differences of small steps keep their digits.
     moved = objective._replace(xty=objective.xty - start.product)
@@ -73,7 +75,7 @@ def _run_round(
 
     def cycle(carry: _Round) -> _Round:
         certificate = objective.certify(carry.point.z, start.product + carry.point.product)
-        goes_on = ~certificate.final & (carry.sweeps < budget)
+        goes_on = ~certificate.is_final(tol) & (carry.sweeps < budget)
         point, step = lax.cond(goes_on, advance, lambda *same: same, carry.point, carry.last_step)
         return _Round(point, step, certificate, carry.sweeps + goes_on, goes_on)
 
@@ -85,7 +87,7 @@ def _run_round(
 
 
 def _unjudged(z: Array) -> Certificate:
-    return Certificate(jnp.array(jnp.inf, z.dtype), jnp.array(False))
+    return Certificate(*2 * [jnp.array(jnp.inf, z.dtype)])
 
 
 def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, columns: ActiveColumns) -> tuple[Array, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, aligned_zeros, in_jax
+from jaxreg.core.arrays import Array, aligned_zeros, in_jax, namespace
 from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.options import Route
@@ -56,13 +56,13 @@ def _arguments(
     operator: Operator, objective: Objective, schedule: Schedule, start: Array, route: Route, on_host: bool
 ) -> tuple[Any, ...]:
     """What `compiled_path` takes. On the host, sizes are padded so that most calls find their loop compiled."""
-    lams, tols, max_iter, max_total = schedule.lams, schedule.tols, int(schedule.max_iter), int(schedule.max_total)
+    lams, aims, max_iter = schedule.lams, schedule.aims, min(int(schedule.max_iter), FOREVER)
     length, p = len(lams), start.shape[-1]
     # Give up on descent once it has cost about as much as a few dozen factorisations.
     # Without a Gram matrix the support may be too large to factorise, so descent gets longer.
     stall_limit = max(300, p if isinstance(operator, Gram) else max_iter // 2) if route.escalates else FOREVER
-    if on_host:
-        lams, tols = (_padded(each, length + -length % (128 if p <= 1024 else 16)) for each in (lams, tols))
+    if on_host and route.solver != "fista":  # FISTA would solve the padding too
+        lams, aims = (_padded(each, length + -length % (128 if p <= 1024 else 16)) for each in (lams, aims))
     regulariser = objective.regulariser  # only the L1 norm is sure to accept extra columns
     if on_host and isinstance(operator, Gram) and isinstance(regulariser, L1Regulariser) and p < _PADDED_SIZES[-1]:
         size = next(size for size in _PADDED_SIZES if size >= p)
@@ -70,8 +70,9 @@ def _arguments(
         matrix = aligned_zeros((size, size), start.dtype)
         matrix[:p, :p] = operator.matrix
         operator, objective = Gram(matrix), Objective(xty, objective.variance, regulariser.with_weights(l1, l2))
-    limits = np.int32(min(max_iter, FOREVER)), np.int32(min(max_total, FOREVER)), np.int32(length)
-    return operator, objective, Schedule(lams, tols, *limits), start, np.int32(min(stall_limit, FOREVER))
+    tol, top = (namespace(each).asarray(each, start.dtype) for each in (schedule.tol, schedule.top))
+    schedule = Schedule(lams, aims, tol, top, np.int32(max_iter), np.int32(length))
+    return operator, objective, schedule, start, np.int32(min(stall_limit, FOREVER))
 
 
 def _padded(array: Array, size: int) -> Array:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, Number, in_jax, namespace, stop_gradient, take
-from jaxreg.core.control import each
-from jaxreg.core.execution import fused
+from jaxreg.core.arrays import Array, Number, is_traced, namespace, stop_gradient, take
+from jaxreg.core.control import each, sharing_work
 from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
@@ -20,39 +19,50 @@ from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.solvers.proximal import dispatch, working_set
 from jaxreg.solvers.proximal.active_set import Points
 from jaxreg.solvers.proximal.certificate import Objective
-from jaxreg.solvers.proximal.continuation import FOREVER, PathSolution, Schedule
+from jaxreg.solvers.proximal.continuation import PathSolution, Schedule
 from jaxreg.solvers.proximal.verification import verified
-
-_APPROACH_TOL = 1e-3  # for the points on the way down
-_HALVINGS = 0.5 ** np.arange(1, 28)
 
 
 def solve_one(sample: Sample, regulariser: Regulariser, lam: Array, route: Route, options: SolverOptions) -> Points:
-    """At one λ. One point is cheap, so once it has converged it is taken on towards a gap of tol²."""
-    steps = _approach(sample, regulariser, lam, options)
-    schedule = Schedule(*_with_polish(steps, *stop_gradient((lam, options.tol))), options.max_iter, options.max_iter)
-    solved = _last_certified(
-        _solve(sample, regulariser, schedule, route, options.start), min(options.max_iter, FOREVER)
-    )
-    return verified(sample, regulariser, solved, namespace(lam).asarray(lam)[None], route, options)
+    """At one λ. One point is cheap, so it is taken on towards a gap of tol². A `vmap` over λ becomes one path."""
+    if not is_traced(lam):
+        return _at_descending(sample, regulariser, namespace(lam).asarray(lam)[None], route, options, polish=True)
+    arrays, rebuilt = sample.detached()
+
+    def single(shared: Any, lam: Array) -> Points:
+        return _at_descending(rebuilt(shared[0]), shared[1], lam[None], route, shared[2], polish=True)
+
+    def together(shared: Any, lams: Array) -> Points:
+        points = solve_grid(rebuilt(shared[0]), shared[1], lams, route, shared[2], polish=True)
+        return Points(*(leaf[:, None] for leaf in points))
+
+    return sharing_work(single, together, stop_gradient((arrays, regulariser, options)), stop_gradient(lam))
 
 
-def solve_grid(sample: Sample, regulariser: Regulariser, lams: Array, route: Route, options: SolverOptions) -> Points:
+def solve_grid(
+    sample: Sample, regulariser: Regulariser, lams: Array, route: Route, options: SolverOptions, polish: bool = False
+) -> Points:
     """At `lams` (L,), in that order."""
     xp = namespace(lams, options.tol)
     order = (-xp.asarray(stop_gradient(lams))).argsort(stable=True)
     descending = xp.asarray(lams)[order]
     if options.start is None and sample.may_have_free_columns:
         options = options._replace(start=_top_of_path(sample, regulariser, route, options)[0].z[0] / sample.scale)
-    steps = _approach(sample, regulariser, descending[0], options)
-    visited = namespace(steps, lams).concatenate([steps, descending])
-    tols = [xp.full(len(steps), _APPROACH_TOL, visited.dtype), xp.full(len(lams), options.tol, visited.dtype)]
-    solved = _solve(
-        sample, regulariser, Schedule(visited, xp.concatenate(tols), options.max_iter), route, options.start
-    )
-    solved = PathSolution(*(leaf[len(steps) :] for leaf in solved))
-    points = verified(sample, regulariser, solved, descending, route, options)
+    points = _at_descending(sample, regulariser, descending, route, options, polish)
     return points if xp is np and not np.count_nonzero(descending != lams) else take(points, xp.argsort(order))
+
+
+def _at_descending(
+    sample: Sample, regulariser: Regulariser, lams: Array, route: Route, options: SolverOptions, polish: bool
+) -> Points:
+    top: Number = 0  # the caller's own start is taken to be near the first λ
+    if options.start is None or sample.may_have_free_columns:
+        top = lambda_max(sample, regulariser, sample.xty) / namespace(regulariser.l1).maximum(regulariser.l1, 1e-3)
+    aims = namespace(options.tol).full(len(lams), options.tol**2 if polish else options.tol, lams.dtype)
+    schedule = Schedule(lams, aims, options.tol, top, options.max_iter)
+    return verified(
+        sample, regulariser, _solve(sample, regulariser, schedule, route, options.start), lams, route, options
+    )
 
 
 def solve_unpenalised(
@@ -75,41 +85,7 @@ def _top_of_path(
     weights, variances = stop_gradient((sample.weighted(regulariser).l1_bound(), sample.moments.yy))
     # No correlation exceeds the sd of y, so at this λ no penalised column can enter.
     lams = (2 * variances.max() ** 0.5 / namespace(weights, variances).where(weights > 0, weights, np.inf).min())[None]
-    return _solve(sample, regulariser, Schedule(lams, 0 * lams, options.max_iter, options.max_iter), route, None), lams
-
-
-def _approach(sample: Sample, regulariser: Regulariser, lam: Array, options: SolverOptions) -> Array:
-    """Steps from the top of the path down to just above `lam`. There are none if the caller gave a start."""
-    top = lambda_max(sample, regulariser, sample.xty)
-    xp = namespace(lam, top, regulariser.l1)
-    lam, top = stop_gradient((lam, top / xp.maximum(regulariser.l1, 1e-3)))
-    if options.start is not None and not sample.may_have_free_columns:
-        return xp.zeros(0, top.dtype)
-    steps = top * _HALVINGS.astype(top.dtype)
-    # Under a transform the number of steps is fixed; a repeated λ costs next to nothing.
-    return xp.maximum(steps, lam) if in_jax(steps, lam) else steps[steps > 1.2 * lam]
-
-
-@fused
-def _with_polish(steps: Array, lam: Array, tol: Number) -> tuple[Array, Array]:
-    xp = namespace(steps, lam, tol)
-    lams = xp.concatenate([steps, xp.full(2, lam)])
-    return lams, xp.concatenate([xp.full(len(steps), _APPROACH_TOL, lams.dtype), xp.asarray([tol, tol**2])])
-
-
-@fused
-def _last_certified(solved: PathSolution, max_iter: int) -> PathSolution:
-    """The polish may run out of iterations; the point before it is then the one with a certificate.
-
-    If it has stalled instead, it is left for QR to finish.
-    """
-    xp, n_iter = namespace(solved.z), solved.n_iter.sum(axis=0, dtype=np.int32, keepdims=True)
-    last = solved.passed[-1:] | (n_iter < max_iter)
-    if xp is np and last.all():
-        return PathSolution(solved.z[-1:], solved.gap[-1:], solved.passed[-1:], n_iter)
-    z = xp.where(last[..., None], solved.z[-1], solved.z[-2])
-    gap, passed = (xp.where(last, each[-1], each[-2]) for each in (solved.gap, solved.passed))
-    return PathSolution(z, gap, passed, n_iter)
+    return _solve(sample, regulariser, Schedule(lams, 0 * lams, 0, 0, options.max_iter), route, None), lams
 
 
 def _solve(
@@ -131,7 +107,7 @@ def _solve(
             xty, variance, start = take((objectives.xty, objectives.variance, starts), index)
             return solve(Objective(xty, variance, objectives.regulariser), schedule, start, route)
 
-        solved = each(for_target, len(starts), route.traced)
+        solved = each(for_target, len(starts), route.traced, side_by_side=True)
     z, gap, passed, n_iter = (leaf.swapaxes(0, 1) for leaf in solved)
     # Only FISTA can move a constant column.
     return PathSolution(z if route.solver == "cd" else z * sample.varies, gap, passed, n_iter)

@@ -1,5 +1,7 @@
 """L1 fits on host columns: solve on the few that matter, then check all the others in one product."""
 
+import itertools
+
 import numpy as np
 
 from jaxreg.core.arrays import Array, Number, aligned_zeros, take
@@ -8,7 +10,7 @@ from jaxreg.solvers.operators import Gram
 from jaxreg.solvers.options import Route
 from jaxreg.solvers.proximal import dispatch
 from jaxreg.solvers.proximal.certificate import Objective
-from jaxreg.solvers.proximal.continuation import PathSolution, Schedule
+from jaxreg.solvers.proximal.continuation import APPROACH_TOL, PathSolution, Schedule, is_on_the_way
 
 _SMALLEST = 128
 _STRIDE = 12  # points solved between two passes over X
@@ -70,7 +72,13 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
     else:
         capacity, limit = (min(3 * n // 2, 1536), max(4 * n, 2048)) if p > n else (_SMALLEST, p // 3)
     chosen = kind(columns, _capacity(capacity, p))
-    lams, count = schedule.lams, len(schedule.lams)
+    # The set is revised between the points of the approach too, so they are listed here.
+    halvings = (schedule.top * 0.5**i for i in itertools.count(1))
+    approach = np.fromiter(
+        itertools.takewhile(lambda lam: is_on_the_way(lam, schedule.lams[0], schedule.top), halvings), float
+    )
+    lams, aims = np.r_[approach, schedule.lams], np.r_[np.full(len(approach), APPROACH_TOL), schedule.aims]
+    count = len(lams)
     solved = PathSolution(np.zeros((count, p)), np.zeros(count), np.zeros(count, bool), np.zeros(count, np.int32))
     regulariser = objective.regulariser
     free = columns.sample.varies & (regulariser.l1 == 0)
@@ -85,8 +93,8 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
             np.r_[vector[chosen.members], np.zeros(chosen.capacity - len(chosen.members))]
             for vector in (objective.xty, regulariser.l1, regulariser.l2, z)
         )
-        budget = schedule.max_total - int(solved.n_iter.sum())
-        part = Schedule(lams[points], schedule.tols[points], schedule.max_iter, budget)
+        spent = int(solved.n_iter.sum()) if points.start <= len(approach) else 0
+        part = Schedule(lams[points], aims[points], schedule.tol, 0, max(int(schedule.max_iter) - spent, 0))
         restricted = objective._replace(xty=xty, regulariser=regulariser.with_weights(l1, l2))
         found = dispatch.solve_path(chosen.operator, restricted, part, z, route)
         return found._replace(z=found.z[:, : len(chosen.members)])
@@ -136,7 +144,8 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
             # Strongly correlated columns violate together, and a few of them soak up the rest.
             excess = (entries[kept:] - lams[done : ahead.stop, None]).max(axis=0)
             violators[_largest(excess, 0, max(len(chosen.members) // 2, _SMALLEST // 2))] = True
-    return solved
+    solved.n_iter[len(approach)] = min(solved.n_iter[: len(approach) + 1].sum(), int(schedule.max_iter))
+    return PathSolution(*(leaf[len(approach) :] for leaf in solved))
 
 
 def _largest(scores: Array, threshold: Number, most: int) -> Array:
