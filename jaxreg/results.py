@@ -213,6 +213,11 @@ def named(status: Any) -> Any:
     return Status(int(status)) if isinstance(status, np.ndarray | np.generic) and status.ndim == 0 else status
 
 
+def with_sources(result: Any) -> Any:
+    """`with_source` for each fit and path in a result."""
+    return jax.tree.map(with_source, result, is_leaf=lambda node: isinstance(node, _Solution))
+
+
 def with_source(node: Any) -> Any:
     """Record in a traced solution that its centre has the derivatives of its own parameters."""
     if not isinstance(node, _Solution) or node.centre is None or not is_traced(node.coef):

@@ -73,9 +73,15 @@ def _process_that_started_xla() -> int:
 
 
 @functools.cache
-def _has_second_backend() -> bool:
+def has_cpu() -> bool:
+    """Whether JAX may use the CPU, where work on NumPy arrays is done. `JAX_PLATFORMS=cuda` forbids it."""
     allowed = jax.config.values["jax_platforms"]
-    return jax.default_backend() != "cpu" and (not allowed or "cpu" in allowed)
+    return not allowed or "cpu" in allowed
+
+
+@functools.cache
+def _has_second_backend() -> bool:
+    return jax.default_backend() != "cpu" and has_cpu()
 
 
 def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:

@@ -6,6 +6,7 @@ same cores double the time of a factorisation.
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -83,6 +84,18 @@ def solve_on_support(gram: Array, l2: Array, support: Array, rhs: Array) -> Arra
     for _ in range(3):
         solution = solve_factored(triangle, (rhs + shift * solution)[:, None])[:, 0]
     return solution
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def gram_of(X: Array, axis: int = 0) -> Array:
+    """XᵀX for a JAX array, or XXᵀ along `axis` 1. Its derivative is symmetric, so takes one product and not two."""
+    return jnp.tensordot(X, X, (axis, axis), precision="highest")
+
+
+@gram_of.defjvp
+def _(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    half = jnp.tensordot(tangents[0], primals[0], (axis, axis), precision="highest")
+    return gram_of(primals[0], axis), half + half.T
 
 
 def sd_from(variance: Array) -> Array:

@@ -14,6 +14,7 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, jvp_of_moving, namespace
 from jaxreg.core.control import sharing_work
 from jaxreg.core.execution import precise
+from jaxreg.core.linalg import gram_of
 from jaxreg.data import tiles
 from jaxreg.data.rows import Rows, RowVector, column_sums
 
@@ -146,7 +147,7 @@ def _sums(block: Rows, diagonal: bool) -> Sums:
     elif diagonal:
         xx = np.einsum("ij,ij->j", X, X) if weights is None and xp is np else column_sums(X * X, weights)
     elif weights is None:
-        xx = X.T @ X
+        xx = X.T @ X if xp is np else gram_of(X)
     elif xp is np:
         root = X * np.sqrt(weights)[:, None]
         xx = root.T @ root  # BLAS halves the work for a matrix times itself

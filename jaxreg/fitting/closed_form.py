@@ -13,6 +13,7 @@ from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid, routes
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.regulariser import RIDGE
 from jaxreg.results import Fit
 from jaxreg.solvers.direct.tall import ClosedForm, solve_tall
@@ -22,6 +23,7 @@ from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
 
 @functools.partial(documented, method=CLOSED_FORM_METHOD)
+@as_one_program
 @precise
 def ols(
     X: Any,
@@ -55,6 +57,7 @@ def ols(
 
 
 @functools.partial(documented, method=CLOSED_FORM_METHOD)
+@as_one_program
 @precise
 def ridge(
     X: Any,

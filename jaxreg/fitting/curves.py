@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, Count, namespace, select, stop_gradient
+from jaxreg.core.arrays import Array, Count, namespace, select, stop_gradient, take
 from jaxreg.core.control import each
 from jaxreg.core.linalg import MAX_ERROR, sd_from
 from jaxreg.fitting import grid
 from jaxreg.fitting.folds import Folds
+from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.problem import Problem
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.direct.leave_one_out import leave_one_out
@@ -29,29 +30,38 @@ class Curve(NamedTuple):
     status: Array  # (L,) the worst over the folds
     n_iter: Array
     optimality: Array
+    whole: Solutions | None = None  # on all the rows, if they were solved with the folds
 
 
 def by_folds(
-    folds: Folds, regulariser: Regulariser, route: Route, options: SolverOptions, per_target: bool
+    folds: Folds, regulariser: Regulariser, route: Route, options: SolverOptions, per_target: bool, is_only: bool
 ) -> Callable[[Array], Curve]:
+    """If this `is_only` regulariser tried, traced folds and the fit on all rows go through one solver."""
+    with_whole = folds.are_pooled and is_only
+    # Only FISTA gains from lanes, and a loop compiles faster.
+    by_fista = route.solver == "fista" or (route.solver == "cd or fista" and jax.default_backend() != "cpu")
+
     def measure(lams: Array) -> Curve:
-        def one_fold(index: Any) -> tuple[Array, ...]:
+        def one_fold(index: Any) -> tuple[Any, ...]:
             train, weight, error = folds.fold(index)
-            z, status, n_iter, optimality = grid.solve(train, regulariser, lams, route, options)
+            z, status, n_iter, optimality = solutions = grid.solve(train, regulariser, lams, route, options)
             # A training set may lack the rank that all the rows have; that is no fault in the result.
             status = status * (status != Status.RANK_DEFICIENT.value)
             status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
-            return weight, error(z) if per_target else error(z).mean(-1), status, n_iter, optimality
+            errors = error(z) if per_target else error(z).mean(-1)
+            return weight, errors, status, n_iter, optimality, *[solutions] * with_whole
 
         _ = folds.whole.valid  # bad data is reported once, by its row
-        weights, errors, *rest = each(one_fold, folds.length, route.traced)
+        found = each(one_fold, folds.length + with_whole, route.traced, side_by_side=with_whole and by_fista)
+        weights, errors, status, n_iter, optimality = take(found[:5], slice(folds.length))
         xp = namespace(weights, errors)
         if not route.traced and not weights.any():
             raise ValueError("sample_weight is zero for every held-out row")
         fractions = weights / weights.sum()
         mean = xp.tensordot(fractions, errors, 1)
-        variance = xp.tensordot(fractions, (errors - mean) ** 2, 1)
-        return Curve(lams, mean, _std_error(variance, (weights > 0).sum()), *(a.max(axis=0) for a in rest))
+        std = _std_error(xp.tensordot(fractions, (errors - mean) ** 2, 1), (weights > 0).sum())
+        worst = status.max(axis=0), n_iter.max(axis=0), optimality.max(axis=0)
+        return Curve(lams, mean, std, *worst, take(found[5], -1) if with_whole else None)
 
     return measure
 

@@ -35,6 +35,8 @@ class Folds(NamedTuple):
     whole: Sample
     length: int
     fold: Callable[[Any], Fold]  # takes a traced index if the problem is traced
+    # Whether the training sets are small reductions that `fold(length)` pools into all the rows, with nothing held out.
+    are_pooled: bool = False
 
 
 def folds_of_summaries(whole: Sample, summaries: Sequence[Summary], splits: Splits, traced: bool) -> Folds:
@@ -52,13 +54,29 @@ def folds_of_rows(whole: Sample, splits: Splits, traced: bool) -> Folds:
     if whole.by_columns or row_axes(rows.X) or splits.parts > 4 * splits.length or splits.parts * p > 4 * n:
         return _by_weights(whole, splits, traced)
     members = np.split(np.argsort(splits.labels, kind="stable"), np.cumsum(np.bincount(splits.labels))[:-1])
-    parts = stack([_measure_part(rows, index) for index in members])
+    parts = _measure_parts(rows, members)
 
     @functools.cache
     def factors() -> Factor:
         return stack([factor_of(rows.take(index), take(parts, i)) for i, index in enumerate(members)])
 
     return _by_parts(whole, splits, parts, None if is_traced(rows) else factors, traced)
+
+
+def _measure_parts(rows: Rows, members: list[np.ndarray]) -> Moments:
+    """Traced parts of about one size go through one loop, so that the reduction is compiled once."""
+    sizes = np.array([len(index) for index in members])
+    if not is_traced(rows) or len(sizes) * sizes.max() > 2 * sizes.sum():
+        return stack([_measure_part(rows, index) for index in members])
+
+    def of_part(part: tuple[Array, Array]) -> Moments:
+        taken = jax.tree.map(lambda array: jnp.asarray(array)[part[0]], rows)
+        if sizes.min() == sizes.max():
+            return moments_of(taken)
+        counts = (jnp.arange(sizes.max()) < part[1]).astype(taken.y.dtype)  # the rest repeat the part's first rows
+        return moments_of(replace(taken, weights=counts if taken.weights is None else counts * taken.weights))
+
+    return lax.map(of_part, (np.stack([np.resize(index, sizes.max()) for index in members]).astype(np.int32), sizes))
 
 
 def _measure_part(rows: Rows, index: np.ndarray) -> Moments:
@@ -90,7 +108,7 @@ def _by_parts(
         held_out = test.measure()
         return Fold(train, held_out.weight, lambda z: _error_from_moments(train, test, held_out, z))
 
-    return Folds(whole, splits.length, fold)
+    return Folds(whole, splits.length, fold, are_pooled=is_traced(parts) and splits.uses is None)
 
 
 def _error_from_moments(train: Sample, test: Sample, held_out: Moments, z: Array) -> Array:

@@ -8,6 +8,7 @@ from jaxreg.core.execution import precise
 from jaxreg.fitting import grid, routes
 from jaxreg.fitting.closed_form import closed_form
 from jaxreg.fitting.problem import prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
@@ -15,6 +16,7 @@ from jaxreg.solvers.proximal.path import solve_one
 
 
 @documented
+@as_one_program
 @precise
 def elastic_net(
     X: Any,

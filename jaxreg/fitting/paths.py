@@ -9,12 +9,14 @@ from jaxreg.fitting import grid, routes
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params, Path
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 
 @documented
+@as_one_program
 @precise
 def path(
     X: Any,

@@ -17,7 +17,7 @@ from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
 from jaxreg.penalties.regulariser import Regulariser, read_regulariser
 from jaxreg.prediction import Centre, exact_in_float32
-from jaxreg.results import Fit, Params, Path, named, with_source
+from jaxreg.results import Fit, Params, named, with_sources
 from jaxreg.solvers.options import SolverOptions
 from jaxreg.status import RankWarning, Status, warn
 
@@ -170,8 +170,7 @@ class Problem:
             leaf = leaf.astype(floating) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
             return jnp.asarray(leaf) if self.traced else jax.device_put(leaf, place)
 
-        result = jax.tree.map(convert, result)
-        return jax.tree.map(with_source, result, is_leaf=lambda node: isinstance(node, Fit | Path))
+        return with_sources(jax.tree.map(convert, result))
 
 
 @jax.jit

@@ -8,16 +8,19 @@ import logging
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.options import require_choice
-from jaxreg.core.arrays import Number, is_known_zero
+from jaxreg.core.arrays import Number, is_known_zero, is_traced
+from jaxreg.core.execution import has_cpu
 from jaxreg.fitting.problem import Problem
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.options import MAX_SPARSE_SQUARE, Operand, Route, Solver
+from jaxreg.solvers.proximal.fixed_set import capacity_for
 
 CLOSED_FORM_METHODS = ("auto", "qr", "svd", "normal")
 PROXIMAL_METHODS = ("auto", "cd", "fista")
 
 _MANY_TARGETS, _NARROW = 3, 128  # from this k, and up to this p, targets are solved in groups
 _FEW_COLUMNS = 512  # up to here, a Gram matrix is quicker than a working set even for wide data
+_LARGEST_SET = 2048  # of fixed capacity: its Gram matrix is built anew for each pass over X
 # From this many columns and this much work, the Gram matrix of tall rows costs more than the passes of a working set.
 _MANY_COLUMNS, _MUCH_WORK = 250, 3e8
 
@@ -39,7 +42,9 @@ def for_closed_form(problem: Problem, lam: Number, method: str) -> Route:
         return _take(problem, "qr" if method == "qr" else "svd" if method == "svd" else "cholesky", "gram", method)
     if method in ("qr", "svd") or problem.sample.may_have_free_columns:
         return _take(problem, "svd", "columns", method)
-    return _take(problem, "spectrum" if problem.traced else "cholesky", "kernel", method)
+    # Concrete rows are factorised once, in float64, for whatever λ turns out to be.
+    by_spectrum = problem.traced and (method == "normal" or not is_traced(problem.sample.rows))
+    return _take(problem, "spectrum" if by_spectrum else "cholesky", "kernel", method)
 
 
 def for_spectrum(problem: Problem) -> Route:
@@ -82,16 +87,24 @@ def reduce_by_shorter_side(problem: Problem) -> None:
 
 
 def _proximal(problem: Problem, regulariser: Regulariser, method: str) -> Route:
-    (k, p), is_l1 = problem.shape, _is_l1(regulariser)
     solver = _proximal_solver(problem, regulariser, method)
-    operand: Operand
-    if not _has_no_gram(problem):
-        operand = "gram by target groups" if k >= _MANY_TARGETS and p <= _NARROW and not problem.traced else "gram"
-    elif p <= _FEW_COLUMNS and (solver != "fista" or p <= 2 * len(problem.sample.rows.y)):  # type: ignore[union-attr]
-        operand = "gram of columns"
-    else:
-        operand = "working set" if is_l1 and p > _FEW_COLUMNS and not problem.traced else "columns"
-    return _take(problem, solver, operand, method if is_l1 else "fista")
+    return _take(
+        problem, solver, _proximal_operand(problem, regulariser, solver), method if _is_l1(regulariser) else "fista"
+    )
+
+
+def _proximal_operand(problem: Problem, regulariser: Regulariser, solver: Solver) -> Operand:
+    (k, p), rows = problem.shape, problem.sample.rows
+    if rows is None or not _has_no_gram(problem):
+        return "gram by target groups" if k >= _MANY_TARGETS and p <= _NARROW and not problem.traced else "gram"
+    if p <= _FEW_COLUMNS:  # a step of FISTA costs p² on the Gram matrix, and 2np on the columns
+        return "columns" if solver == "fista" and p > 2 * len(rows.y) else "gram of columns"
+    if not problem.traced:
+        return "working set" if _is_l1(regulariser) else "columns"
+    # Only a plain lasso is sure to need no more columns than it has rows.
+    is_lasso = solver != "fista" and is_known_zero(regulariser.l2) and not problem.sample.may_have_free_columns
+    fits = capacity_for(len(rows.y)) <= min(p / 4, _LARGEST_SET) and not is_sparse(rows.X)
+    return "fixed working set" if is_lasso and fits else "columns"
 
 
 def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) -> Solver:
@@ -99,7 +112,7 @@ def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) ->
         raise ValueError(f'method="cd" is for the L1 norm alone: use "auto" with {type(regulariser.penalty).__name__}')
     if method == "fista" or not _is_l1(regulariser):
         return "fista"
-    return "cd or fista" if method == "auto" and problem.traced else "cd"
+    return "cd or fista" if method == "auto" and (problem.traced or not has_cpu()) else "cd"
 
 
 def _take(problem: Problem, solver: Solver, operand: Operand, method: str) -> Route:

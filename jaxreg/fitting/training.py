@@ -19,6 +19,7 @@ from jaxreg.core.execution import eagerly, precise
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import routes
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.losses import SQUARED, Loss, read_loss
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
@@ -49,6 +50,7 @@ class TrainState(NamedTuple):
 
 
 @documented
+@as_one_program
 @precise
 def train(
     X: Any,

@@ -23,6 +23,7 @@ from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import CrossValidation, Fit
@@ -32,6 +33,7 @@ from jaxreg.status import GridWarning, Status, warn
 
 
 @documented
+@as_one_program
 @precise
 def cross_validate(
     X: Any,
@@ -97,12 +99,12 @@ def cross_validate(
         held_out = _hold_out(problem, summaries, folds, seed)
         problem.sample, candidates = held_out.whole, []
         for regulariser, route in chosen:
-            measure = curves.by_folds(held_out, regulariser, route, options, per_target)
+            measure = curves.by_folds(held_out, regulariser, route, options, per_target, len(chosen) == 1)
             candidates.append(
                 (_measured(measure, problem.sample, regulariser, lams, route, options), regulariser, route)
             )
         curve, regulariser, route = _best(problem, candidates, method)
-        solutions = grid.solve(problem.sample, regulariser, curve.lams, route, options)
+        solutions = curve.whole or grid.solve(problem.sample, regulariser, curve.lams, route, options)
     grid.report(solutions, curve.lams, route, options)
     grid.report(
         solutions._replace(status=curve.status, n_iter=curve.n_iter, optimality=curve.optimality),
@@ -181,7 +183,7 @@ def _largest_within(lams: Array, errors: Array, limit: Array) -> Array:
 
 
 def _choose(problem: Problem, curve: Curve, ratio: Array, solutions: Solutions) -> CrossValidation:
-    xp = namespace(*curve, *solutions)
+    xp = namespace(*curve[:6], *solutions)
     lams, mean, std = (xp.asarray(a) for a in curve[:3])
     solutions = Solutions(*map(xp.asarray, solutions))._replace(status=xp.maximum(solutions.status, curve.status))
     path, least = as_path(problem, solutions, lams), stop_gradient(mean).min(axis=0)

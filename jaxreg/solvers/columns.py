@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, Matrix, absolute, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Matrix, Number, absolute, in_jax, namespace, stop_gradient
+from jaxreg.core.linalg import gram_of
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
@@ -20,6 +21,12 @@ _BLOCK_ELEMENTS = 2**19
 
 def operator_of(sample: Sample) -> Operator:
     return Columns(sample).operator if sample.by_columns else Gram(sample.gram)
+
+
+def stretch_of(l2: Array, penalised: Array) -> Array:
+    """(p,) what to multiply each `penalised` column by, for its L2 weight to become 1; 0 for the others."""
+    xp = namespace(l2, penalised)
+    return penalised / xp.sqrt(xp.where(penalised, l2, 1))
 
 
 def positions(chosen: Array, capacity: int) -> tuple[Array, Array]:
@@ -67,17 +74,21 @@ class Columns:
             rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), RowVector(np.zeros(p), np.zeros(()))
         self._rows, self._origin = rows, origin
 
-    def take(self, columns: Array | slice = slice(None)) -> Array:
-        """(n, m): these columns of Z."""
+    def take(self, columns: Array | slice = slice(None), stretch: Number = 1) -> Array:
+        """(n, m): these columns of Z, times their `stretch`."""
+        block = self.centred(columns)
+        block *= stretch / self.scale[columns]
+        return block if self._traced_mask is None else block * self._traced_mask[columns]
+
+    def centred(self, columns: Array | slice = slice(None)) -> Array:
+        """(n, m): these columns of X, less their means."""
         X = self._rows.X
         gathers = self._rows.on_host and not self.sparse and X.flags.c_contiguous and not isinstance(columns, slice)
         X = X.take(columns, axis=1) if gathers else X[:, columns]
         X = X.toarray() if self.sparse else X
         if (origin := self._origin.x[columns]).any():
             X = X - origin
-        block = X - self._mean[columns]
-        block *= (1 / self.scale)[columns]
-        return block if self._traced_mask is None else block * self._traced_mask[columns]
+        return X - self._mean[columns]
 
     def combine(self, z: Array, columns: Array | slice = slice(None)) -> Array:
         """(m, n): z (m, len(columns)) times these host columns of Z."""
@@ -88,6 +99,8 @@ class Columns:
 
     def correlate(self, values: Array) -> Array:
         """values (m, n) @ Z."""
+        if not self._rows.on_host:
+            return values @ self.take()
         if in_jax(values, self.scale):
             return jax.vmap(self.operator.correlate)(values)
         rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
@@ -100,6 +113,15 @@ class Columns:
         total -= values.sum(axis=1, keepdims=True) * self._mean
         total *= 1 / self.scale
         return total
+
+    def from_dual(self, dual: Array, stretch: Array) -> Array:
+        """z (m, p) for the dual variables (m, n) of `kernel(stretch)`, with the roots of the weights in them."""
+        values = dual * stop_gradient(self.row_weights) ** 0.5
+        if not self._rows.on_host:  # the same copy of X as the kernel's
+            return values @ (self.take(stretch=stretch)) * stretch
+        z = self.correlate(values)
+        z *= stretch**2
+        return z
 
     def gram(self) -> Gram:
         """The whole p×p matrix, without derivatives."""
@@ -117,23 +139,24 @@ class Columns:
         taken = stop_gradient(jax.numpy.asarray(self.take())[:, columns] if in_jax(columns) else self.take(columns))
         return taken.T * stop_gradient(self.row_weights) @ taken
 
-    def kernel(self, weights: Array) -> Array:
-        """(n, n): Z·diag(weights)·Zᵀ."""
+    def kernel(self, stretch: Array) -> Array:
+        """(n, n): Z·diag(stretch²)·Zᵀ."""
         require_square_fits(len(self.row_weights))
+        if not self._rows.on_host:
+            return gram_of(self.take(stretch=stretch), 1)
         if not self.sparse:
             kernel: Any = 0
             for part in self._column_blocks():
-                block = self.take(part)
-                block *= weights[part] ** 0.5
+                block = self.take(part, stretch[part])
                 kernel += block @ block.T
             return kernel
-        X, weights = self._rows.X, weights / self.scale**2
+        X, weights = self._rows.X, (stretch / self.scale) ** 2
         mean_term = X @ (weights * self._mean) - weights @ self._mean**2 / 2
         return (X.multiply(weights).tocsr() @ X.T).toarray() - mean_term - mean_term[:, None]
 
     def _column_blocks(self) -> Iterator[slice]:
         n, p = self._rows.X.shape
-        size = max(_BLOCK_ELEMENTS // n, 2 * n) if self._rows.on_host else p
+        size = max(_BLOCK_ELEMENTS // n, 2 * n)
         return (slice(start, start + size) for start in range(0, p, size))
 
     @cached_property

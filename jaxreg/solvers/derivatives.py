@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxreg.core.arrays import Array, Flag, is_known_zero, is_traced, jvp_of_moving, stop_gradient
+from jaxreg.core.arrays import Array, Flag, is_known_zero, is_traced, jvp_of_moving, stop_gradient, take
 from jaxreg.core.execution import precise
-from jaxreg.core.linalg import MAX_ERROR, solve_factored, solve_on_support
+from jaxreg.core.linalg import MAX_ERROR, gram_of, solve_factored, solve_on_support
 from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
-from jaxreg.solvers.columns import Columns, operator_of
+from jaxreg.solvers.columns import Columns, operator_of, stretch_of
 from jaxreg.solvers.conjugate import solve_general_or_nan, solve_or_nan
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator
 
@@ -38,7 +38,9 @@ class _Conditions(NamedTuple):
 
 
 class _WideRidge(NamedTuple):
-    operator: DenseColumns
+    centred: Array  # (n, p)
+    scale: Array  # (p,) infinite for a column that is left out
+    row_weights: Array  # (n,)
     y: Array  # (n, k), centred
     lams: Array  # (L,)
     l2: Array  # (p,)
@@ -60,7 +62,12 @@ def attach(
     known = stop_gradient((jnp.asarray(z), jnp.asarray(sample.varies), jnp.broadcast_to(unique, len(lams))))
     is_ridge = not regulariser.positive and is_known_zero(regulariser.l1)
     if is_ridge and isinstance(operator, DenseColumns) and len(operator.row_weights) < len(sample.scale):
-        wide = jax.tree.map(jnp.asarray, _WideRidge(operator, Columns(sample).y, lams, weighted.l2))
+        columns, included = Columns(sample), sample.settings.included
+        scale = sample.scale if included is None else jnp.where(included, sample.scale, jnp.inf)
+        wide = jax.tree.map(
+            jnp.asarray,
+            _WideRidge(columns.centred(), scale, columns.row_weights, columns.y, lams, weighted.l2),
+        )
         return _attached(_dual_step, (sample.settings.fit_intercept, sample.may_have_free_columns), wide, *known)
     conditions = jax.tree.map(jnp.asarray, _Conditions(operator, sample.xty, lams, weighted))
     if isinstance(regulariser, L1Regulariser):
@@ -150,14 +157,17 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
 
     On wide data the residuals are as small as λ. The conditions in z would divide their rounding error by λ.
     """
-    (columns, row_weights), l2, n = ridge.operator, ridge.l2, len(ridge.y)
+    row_weights, l2, n = ridge.row_weights, ridge.l2, len(ridge.y)
     # The dual needs a penalty on every column, so the n with the least keep their coefficients as unknowns.
     direct = jnp.where(varies, l2, jnp.inf).argsort()[: n if has_free else 0]
     in_kernel = jnp.asarray(l2 > 0).at[direct].set(False)
-    stretch = in_kernel / jnp.where(in_kernel, l2, 1)
+    stretch = stretch_of(l2, in_kernel if has_free else varies)
     counts = varies[direct] | (l2[direct] > 0)
-    border, corner = columns[direct] * counts[:, None], -jnp.diag(jnp.where(counts, l2[direct], 1))
-    kernel = (columns.T * stretch) @ columns
+    border, corner = (
+        ridge.centred[:, direct].T * (counts / ridge.scale[direct])[:, None],
+        -jnp.diag(jnp.where(counts, l2[direct], 1)),
+    )
+    kernel = gram_of(stretched := ridge.centred * (stretch / ridge.scale), 1)
     if centred:  # the duals add up to zero, so this changes only the direction that centring left singular
         kernel += lax.stop_gradient(jnp.median(kernel.diagonal()))
     rhs = jnp.concatenate([row_weights[:, None] * ridge.y, jnp.zeros((len(direct), ridge.y.shape[1]), z.dtype)])
@@ -171,13 +181,18 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
         # Waiting for z keeps this factorisation from running beside the fit's own: see `fall_back`.
         system = jnp.concatenate([rows, jnp.concatenate([border, corner], axis=1)]) + 0 * z[0, 0]
         solved = jnp.linalg.solve(system, rhs).T
-        again = (solved[:, :n] @ columns.T * stretch).at[:, direct].set(solved[:, n:])
+        again = (solved[:, :n] @ stretched * stretch).at[:, direct].set(solved[:, n:])
         missed = lax.stop_gradient(jnp.linalg.norm((again - z) * varies))
         sound = unique & (missed <= MAX_ERROR * jnp.linalg.norm(z))
         change = jnp.where(jnp.isfinite(again), again - lax.stop_gradient(again), 0)
         return z + lax.custom_linear_solve(lambda x: x, change, lambda _, x: _or_nan(sound, x, x), symmetric=True)
 
-    return lax.map(at_one_lam, (z, ridge.lams, unique))
+    return _over_lams(at_one_lam, (z, ridge.lams, unique))
+
+
+def _over_lams(function: Callable[[Any], Array], arrays: tuple[Array, ...]) -> Array:
+    """`lax.map`, which for a single λ would only keep XLA from fusing the step with what is around it."""
+    return lax.map(function, arrays) if len(arrays[0]) > 1 else function(take(arrays, 0))[None]
 
 
 def _or_nan(sound: Array, rhs: Array, solved: Array) -> Array:
@@ -205,7 +220,7 @@ def _prox_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) 
 
 def _at_each_point(for_target: Callable[..., Array], conditions: _Conditions, z: Array, unique: Array) -> Array:
     for_targets = jax.vmap(for_target, (0, 0, None, None))
-    return lax.map(lambda at: for_targets(at[0], conditions.xty, *at[1:]), (z, conditions.lams, unique))
+    return _over_lams(lambda at: for_targets(at[0], conditions.xty, *at[1:]), (z, conditions.lams, unique))
 
 
 @jax.jit

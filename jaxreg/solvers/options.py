@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 from jaxreg.core.arrays import Array, Number
 
 Solver = Literal["cholesky", "qr", "svd", "spectrum", "conjugate gradients", "cd", "fista", "cd or fista", "optax"]
-Operand = Literal["gram", "gram by target groups", "gram of columns", "kernel", "columns", "working set", "rows"]
+Operand = Literal[
+    "gram", "gram by target groups", "gram of columns", "kernel", "columns", "working set", "fixed working set", "rows"
+]
 
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000

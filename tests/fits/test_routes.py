@@ -36,7 +36,7 @@ def routes(caplog):
         ("ols", "tall", {}, "cholesky on gram", "cholesky on gram"),
         ("ols", "tall", {"method": "qr"}, "qr on gram", "qr on gram"),
         ("ols", "wide", {"method": "svd"}, "svd on columns", "svd on columns"),
-        ("ridge", "wide", {"lam": 0.5}, "cholesky on kernel", "spectrum on kernel"),
+        ("ridge", "wide", {"lam": 0.5}, "cholesky on kernel", "cholesky on kernel"),
         ("ridge", "wide", {"lam": 0.5, "penalty_factor": np.arange(600) > 0}, "svd on columns", "svd on columns"),
         ("ridge", "large sparse", {"lam": 0.5}, "conjugate gradients on columns", None),
         ("elastic_net", "tall", {"lam": 0.5, "l1_ratio": 0}, "cholesky on gram", "cholesky on gram"),
@@ -44,7 +44,8 @@ def routes(caplog):
         ("lasso", "tall", {"lam": 0.5, "method": "fista"}, "fista on gram", "fista on gram"),
         ("lasso", "three targets", {"lam": 0.5}, "cd on gram by target groups", "cd or fista on gram"),
         ("lasso", "a little wide", {"lam": 0.5}, "cd on gram of columns", "cd or fista on gram of columns"),
-        ("lasso", "wide", {"lam": 0.5}, "cd on working set", "cd or fista on columns"),
+        ("lasso", "wide", {"lam": 0.5}, "cd on working set", "cd or fista on fixed working set"),
+        ("elastic_net", "wide", {"lam": 0.5}, "cd on working set", "cd or fista on columns"),
         ("lasso", "large", {"lam": 0.5}, "cd on working set", "cd or fista on gram"),
         ("lasso", "large", {"lam": 1e-3}, "cd on gram", None),
         ("path", "tall", {"l1_ratio": 0}, "spectrum on gram", "spectrum on gram"),
@@ -72,10 +73,14 @@ def test_a_working_set_that_overflows_takes_all_the_columns(routes):
     assert_optimal(X, y, fit, 0.5)
 
 
-@pytest.mark.parametrize("shape", [(60, 20), (20, 600)], ids=["gram", "columns"])
-def test_coordinate_descent_compiles_to_one_native_function(shape):
+@pytest.mark.parametrize(
+    ("shape", "ratio"), [((60, 20), 1), ((20, 600), 1), ((20, 600), 0.5)], ids=["gram", "set", "columns"]
+)
+def test_coordinate_descent_compiles_to_one_native_function(shape, ratio):
     """Otherwise XLA dispatches each scalar operation by itself, which gives the same answers ten times slower."""
-    program = jax.jit(lambda X, y: jaxreg.lasso(X, y, 0.1, method="cd").coef).lower(*gaussian(*shape)).compile()
+    program = (
+        jax.jit(lambda X, y: jaxreg.elastic_net(X, y, 0.1, ratio, method="cd").coef).lower(*gaussian(*shape)).compile()
+    )
     computations = dict(re.findall(r"^(?:ENTRY )?%([\w.-]+) .*?\{\n(.*?)^\}", text := program.as_text(), re.S | re.M))
     dispatched, waiting = set(), re.findall(r"^ENTRY %([\w.-]+)", text, re.M)
     while waiting:

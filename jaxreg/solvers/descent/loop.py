@@ -14,6 +14,7 @@ from jaxreg.prox import proximal, proximal_point, regularisers_like, searches_li
 from jaxreg.results import Params
 from jaxreg.solvers.descent.objective import Examples, TrainingObjective, Verdict
 from jaxreg.solvers.descent.optimizers import OptimizerSpec, StepSizes
+from jaxreg.solvers.descent.shuffle import shuffled
 from jaxreg.stored import stored
 
 # As multiples of the objective at the start: where a run is stopped, and where one that has ended has diverged.
@@ -167,7 +168,7 @@ def _next_batch(
 
     def shuffle() -> Array:
         epoch_key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32"), epoch)
-        return jax.random.permutation(epoch_key, jnp.arange(n, dtype=jnp.int32))
+        return shuffled(epoch_key, n)
 
     order: Any = fall_back((position == 0) | (carry.clock == 0), shuffle, lambda: carry.order)
     return order, examples.batch(lax.dynamic_slice_in_dim(order, position * size, size)), position == 0

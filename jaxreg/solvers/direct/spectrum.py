@@ -9,13 +9,16 @@ from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, nam
 from jaxreg.core.control import fall_back
 from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, is_zero, rank_noise
 from jaxreg.data.sample import Sample
-from jaxreg.solvers.columns import Columns
+from jaxreg.solvers.columns import Columns, stretch_of
 from jaxreg.solvers.conjugate import ridge_by_gradients
 
-# An eigendecomposition of the Gram matrix loses as many digits as its condition number has.
-_MAX_CONDITION = {4: 1e3, 8: 1e5}
 # A sparse X puts up with more, since its SVD makes it dense. Past this size it takes conjugate gradients instead.
 _MAX_SPARSE_ERROR, _MAX_DENSE_ENTRIES = 1e-9, 2**23
+
+
+def most_condition(dtype: np.dtype) -> float:
+    """For a square that is not refined, which loses as many digits as its condition number has."""
+    return 1e3 if dtype.itemsize == 4 else 1e5
 
 
 class Spectrum(NamedTuple):
@@ -47,9 +50,8 @@ class RidgeFamily:
         self.sample, self._iterates = sample, False
         self.columns = Columns(sample) if sample.by_columns else None
         weights = stop_gradient(sample.l2_weights)
-        xp = namespace(weights)
         self._penalised = sample.varies & (weights > 0)
-        self._stretch = self._penalised / xp.sqrt(xp.where(self._penalised, weights, 1))
+        self._stretch = stretch_of(weights, self._penalised)
         sparse = self.columns is not None and self.columns.sparse
         # A penalised column counts as exact, however it was stored.
         self._is_shrunk = False if in_jax(least_lam) and not in_jax(sample.scale) else stop_gradient(least_lam) > 0
@@ -64,7 +66,7 @@ class RidgeFamily:
         quick = stop_gradient(self._by_gram() if self.columns is None else self._by_kernel(self.columns))
         if in_jax(least_lam) and not in_jax(quick):
             least_lam = 0  # decide now, so that the rows are never handed to JAX
-        limit = _MAX_CONDITION[quick.values.dtype.itemsize] * np.finfo(quick.values.dtype).eps
+        limit = most_condition(quick.values.dtype) * np.finfo(quick.values.dtype).eps
         poor: Flag = quick.rounding > (_MAX_SPARSE_ERROR if sparse else limit) * (
             quick.least + stop_gradient(least_lam)
         )
@@ -138,7 +140,7 @@ class RidgeFamily:
         return Spectrum(values, xp.ones_like(values), self.sample.xty @ directions.T, directions, rank, *bounds)
 
     def _by_kernel(self, columns: Columns) -> Spectrum:
-        kernel, y, constant = dual_system(columns, self._stretch**2)
+        kernel, y, constant = dual_system(columns, self._stretch)
         xp = namespace(kernel)
         values, vectors = xp.linalg.eigh(kernel)
         values, kept, bounds = _trim(values)
@@ -155,9 +157,7 @@ class RidgeFamily:
 
     def _from_images(self, combinations: Array) -> Array:
         assert self.columns is not None
-        z = self.columns.correlate(combinations * stop_gradient(self.columns.row_weights) ** 0.5)
-        z *= self._stretch**2
-        return z
+        return self.columns.from_dual(combinations, self._stretch)
 
     def _by_svd(self) -> Spectrum:
         sample, stretch = self.sample, self._stretch
@@ -207,13 +207,13 @@ class RidgeFamily:
         )
 
 
-def dual_system(columns: Columns, weights: Array) -> tuple[Array, Array, Array]:
+def dual_system(columns: Columns, stretch: Array) -> tuple[Array, Array, Array]:
     """The n×n kernel and y (n, k), both times √row_weights, and the unit vector (n,) that centring removes.
 
     That vector and any row of zero weight get a typical eigenvalue, since y has no part along them.
     """
     root = stop_gradient(columns.row_weights) ** 0.5
-    kernel = stop_gradient(columns.kernel(weights)) * root * root[:, None]
+    kernel = stop_gradient(columns.kernel(stretch)) * root * root[:, None]
     xp, typical = namespace(kernel), _typical(kernel)
     constant = root * columns.sample.settings.fit_intercept
     kernel += typical * constant * constant[:, None]

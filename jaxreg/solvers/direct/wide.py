@@ -1,50 +1,85 @@
 """Ridge and least squares at one λ with more columns than rows: by n×n matrices, or a thin SVD."""
 
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, Number, namespace, select, stop_gradient
+from jaxreg.core.arrays import Array, Count, Flag, Number, namespace, select, stop_gradient, take
+from jaxreg.core.control import fall_back, sharing_work
 from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
 from jaxreg.core.rank import is_full_rank
 from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import RIDGE
 from jaxreg.solvers import derivatives
-from jaxreg.solvers.columns import Columns
-from jaxreg.solvers.direct.spectrum import RidgeFamily, dual_system
+from jaxreg.solvers.columns import Columns, stretch_of
+from jaxreg.solvers.direct.spectrum import RidgeFamily, dual_system, most_condition
 from jaxreg.solvers.direct.tall import REFINABLE, ClosedForm
 from jaxreg.solvers.options import Route
 
 
+class _Solved(NamedTuple):
+    z: Array  # (k, p)
+    error: Number
+    rank: Count
+    undetermined: Flag
+
+
 def solve_wide(sample: Sample, lam: Array, route: Route) -> ClosedForm:
-    free, lams = sample.varies & (lam * sample.l2_weights == 0), namespace(lam).asarray(lam)[None]
-    by_svd = route.solver == "svd"
-    if route.solver == "cholesky":
-        columns = Columns(sample)
-        z, error = _by_dual_cholesky(columns, lam, at_any_cost=not route.escalates)
-        if error < np.inf:
-            rank = np.int32(int(sample.moments.count) - sample.settings.fit_intercept)
-            return ClosedForm(sample.unscale(z), error, rank, free & (rank < free.sum()))
-        by_svd = route.escalates and not columns.sparse  # eigenvalues would do no better than Cholesky
-    family = RidgeFamily(sample, lam, by_svd)
-    (z, error), undetermined = family.solve_with_error(stop_gradient(lams)), family.undetermined(lam)
-    suspects = select(free.any(), free, sample.varies)  # with none free, the penalty is lost in rounding
+    if route.solver != "cholesky":
+        solved = _by_spectrum(sample, stop_gradient(lam), by_svd=route.solver == "svd")
+    elif not route.traced:
+        solved = _by_cholesky(sample, lam, route)
+    else:
+        arrays, rebuilt = sample.detached()
+
+        def single(arrays: Any, lam: Array) -> _Solved:
+            return _by_cholesky(rebuilt(arrays), lam, route)
+
+        def together(arrays: Any, lams: Array) -> _Solved:
+            return _along_spectrum(RidgeFamily(rebuilt(arrays), lams.min()), lams)
+
+        solved = sharing_work(single, together, arrays, stop_gradient(lam))
+    z, free = solved.z, sample.varies & (lam * sample.l2_weights == 0)
     if route.traced:
-        z = derivatives.attach(sample, RIDGE, z, lams, ~undetermined)
-    return ClosedForm(sample.unscale(z[0]), error[0], family.spectrum.rank, suspects & undetermined)
+        z = derivatives.attach(sample, RIDGE, z[None], jnp.asarray(lam)[None], ~jnp.asarray(solved.undetermined))[0]
+    suspects = select(free.any(), free, sample.varies)  # with none free, the penalty is lost in rounding
+    return ClosedForm(sample.unscale(z), solved.error, solved.rank, suspects & solved.undetermined)
 
 
-def _by_dual_cholesky(columns: Columns, lam: Array, at_any_cost: bool) -> tuple[Array, Number]:
-    """z (k, p) and its relative error, for host columns. The error is infinite where QR would do better."""
-    sample, root = columns.sample, columns.row_weights**0.5
-    weights = sample.varies / np.where(sample.varies, sample.l2_weights, 1)
-    kernel, y, _ = dual_system(columns, weights)
-    matrix = add_diagonal(kernel, np.full(len(y), lam))
+def _by_spectrum(sample: Sample, lam: Array, by_svd: bool) -> _Solved:
+    return take(_along_spectrum(RidgeFamily(sample, lam, by_svd), namespace(lam).asarray(lam)[None]), 0)
+
+
+def _along_spectrum(family: RidgeFamily, lams: Array) -> _Solved:
+    rank = namespace(family.spectrum.rank).full(len(lams), family.spectrum.rank)
+    return _Solved(*family.solve_with_error(lams), rank, family.undetermined(lams))
+
+
+def _by_cholesky(sample: Sample, lam: Array, route: Route) -> _Solved:
+    """From the dual system, unless that would lose more digits than refinement, or a spectrum, could."""
+    columns, xp = Columns(sample), namespace(sample.scale)
+    stretch = stretch_of(sample.l2_weights, sample.varies)
+    kernel, y, _ = dual_system(columns, stretch)
+    matrix = add_diagonal(kernel, xp.full(len(y), lam))
     dual, triangle, amplification = solve_positive(matrix, y)
-    as_it_is = amplification <= WELL_CONDITIONED or (at_any_cost and amplification < np.inf)
-    noise = ((sample.noise**2 * weights).max() / matrix.diagonal().min()) ** 0.5
-    if not as_it_is and (amplification > REFINABLE or not is_full_rank(amplification, noise)):
-        return sample.xty, np.float64(np.inf)
-    z, eps = columns.correlate(dual.T * root) * weights, np.finfo(dual.dtype).eps
-    if as_it_is:
-        return z, eps * amplification
-    residual = y - (columns.combine(z) * root).T - lam * dual
-    return z + columns.correlate(solve_factored(triangle, residual).T * root) * weights, eps * amplification**0.5
+    z, eps = columns.from_dual(dual.T, stretch), np.finfo(dual.dtype).eps
+    rank = xp.asarray(sample.moments.count - sample.settings.fit_intercept).astype(np.int32)
+    quick = _Solved(z, eps * amplification, rank, (lam == 0) & (rank < sample.varies.sum()))
+    if xp is np and (amplification <= WELL_CONDITIONED or (not route.escalates and amplification < np.inf)):
+        return quick
+
+    noise = (sample.noise * stretch).max() / matrix.diagonal().min() ** 0.5
+    poor = ~is_full_rank(amplification, noise) | (amplification > (REFINABLE if xp is np else most_condition(z.dtype)))
+    if xp is np and not poor:
+        residual = y - (columns.combine(z) * columns.row_weights**0.5).T - lam * dual
+        z = z + columns.from_dual(solve_factored(triangle, residual).T, stretch)
+        return quick._replace(z=z, error=eps * amplification**0.5)
+
+    def careful() -> _Solved:
+        # Eigenvalues would do no better than Cholesky, but a sparse X must not be made dense.
+        solved = _by_spectrum(sample, lam, by_svd=route.escalates and not columns.sparse)
+        return jax.tree.map(lambda a, b: jnp.where(poor, a, b), solved, quick) if xp is jnp else solved
+
+    return fall_back(poor & sample.valid, careful, lambda: quick)

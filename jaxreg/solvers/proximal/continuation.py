@@ -84,10 +84,10 @@ def _by_fista(operator: Operator, objective: Objective, schedule: Schedule, star
         def solve(lam: Array, aim: Array) -> tuple[Array, Array, Array]:
             here = objective._replace(regulariser=objective.regulariser.scaled(lam, lam))
             excess = jnp.clip(jnp.nan_to_num(top / lam), 1, 2.0**_MOST_HALVINGS) ** (lam > 0)
-            *solved, found = fista.solve(
+            z, certificate, n_iter, found = fista.solve(
                 operator, here, start, aim, jnp.minimum(allowed, stall_limit), excess, curvature
             )
-            return *_row(*solved, aim, schedule.tol, allowed, stall_limit), found
+            return *_row(z, certificate, n_iter, aim, schedule.tol, allowed, stall_limit), found
 
         rows, stalls, curvatures = jax.vmap(solve)(*block)
         return (rows[-1, :-3], block[0][-1], curvatures.max(), stalled | stalls.any()), rows

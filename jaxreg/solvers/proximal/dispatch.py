@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from jaxreg.core.arrays import Array, aligned_zeros, in_jax, namespace
+from jaxreg.core.execution import has_cpu
 from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.options import Route
+from jaxreg.solvers.proximal import fixed_set
 from jaxreg.solvers.proximal.certificate import Objective
 from jaxreg.solvers.proximal.continuation import (
     FOREVER,
@@ -30,8 +32,9 @@ def solve_path(
     On a route that escalates, the solver gives up if it stalls, and leaves the rest of the way to `active_set`.
     """
     on_host = not route.traced or not in_jax(operator, objective, schedule, start)
-    solver = "cd" if on_host and route.solver == "cd or fista" else route.solver  # NumPy arrays go to the CPU
-    table = compiled_path(*_arguments(operator, objective, schedule, start, route, on_host), solver=solver)
+    solver = "cd" if on_host and route.solver == "cd or fista" and has_cpu() else route.solver
+    loop = fixed_set.compiled_path if route.operand == "fixed working set" else compiled_path
+    table = loop(*_arguments(operator, objective, schedule, start, route, on_host), solver=solver)
     return unpacked(table[: len(schedule.lams)], len(start))
 
 
@@ -61,7 +64,7 @@ def _arguments(
     # Give up on descent once it has cost about as much as a few dozen factorisations.
     # Without a Gram matrix the support may be too large to factorise, so descent gets longer.
     stall_limit = max(300, p if isinstance(operator, Gram) else max_iter // 2) if route.escalates else FOREVER
-    if on_host and route.solver != "fista":  # FISTA would solve the padding too
+    if on_host and route.solver == "cd":  # FISTA would solve the padding too
         lams, aims = (_padded(each, length + -length % (128 if p <= 1024 else 16)) for each in (lams, aims))
     regulariser = objective.regulariser  # only the L1 norm is sure to accept extra columns
     if on_host and isinstance(operator, Gram) and isinstance(regulariser, L1Regulariser) and p < _PADDED_SIZES[-1]:
