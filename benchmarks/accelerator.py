@@ -20,7 +20,7 @@ from benchmarks.cases import Settings
 from benchmarks.data import Data, draw
 from benchmarks.report import Table, duration
 
-TESTS = Path(__file__).parents[1] / "tests" / "test_transforms.py"
+TESTS = Path(__file__).parents[1] / "tests" / "transforms" / "test_transforms.py"
 ALLOWED = {
     "float32": {"coefficients": 1e-3, "duality gap": 1e-4},
     "float64": {"coefficients": 1e-9, "duality gap": 1e-6},

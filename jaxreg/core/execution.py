@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import in_jax, namespace
+from jaxreg.core.arrays import in_jax, is_traced, namespace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,6 +46,15 @@ def _on_mesh_of(X: Any = None) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+def off_explicit_mesh(array: Any) -> Any:
+    """The same shards with automatic axes, for an eager call that slices them or mixes them with arrays on no mesh."""
+    if not in_jax(array) or is_traced(array) or not jax.typeof(array).sharding.mesh.explicit_axes:
+        return array
+    mesh, spec = array.sharding.mesh, array.sharding.spec
+    automatic = mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(mesh.axis_names))
+    return jax.device_put(array, jax.NamedSharding(automatic, spec))
+
+
 @contextmanager
 def eagerly(on_host: bool = True) -> Iterator[None]:
     """Run JAX on concrete arrays now, with float64 available, even under a caller's transform.
@@ -56,6 +65,26 @@ def eagerly(on_host: bool = True) -> Iterator[None]:
     place = jax.default_device("cpu") if on_host and _has_second_backend() else nullcontext()
     with jax.core.eval_context(), jax.enable_x64(True), place:
         yield
+
+
+def on_device_of(X: jax.Array, function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, run now on a device that holds X, even if its arguments have all been reduced to the host."""
+
+    def call(*arrays: Any, **statics: Any) -> T:
+        with eagerly(on_host=False), jax.default_device(X.addressable_shards[0].device):
+            return function(*jax.tree.map(jnp.asarray, arrays), **statics)
+
+    return call
+
+
+def unless_traced(*arrays: Any) -> AbstractContextManager[Any]:
+    """Work on concrete device arrays now. Under a caller's `jit` they would be copied into the program."""
+    return nullcontext() if is_traced(arrays) else jax.core.eval_context()
+
+
+def is_compiling() -> bool:
+    """Whether the caller is under `jit` or the like, where even a new array is a tracer."""
+    return is_traced(jnp.zeros(()))
 
 
 def use_xla() -> None:

@@ -19,6 +19,7 @@ from jaxreg.checks.labels import (
 )
 from jaxreg.checks.weights import clear_masked_rows, read_weights
 from jaxreg.core.arrays import Array, Flag, floating_type, in_jax, is_traced, stop_gradient
+from jaxreg.core.execution import is_compiling, off_explicit_mesh, unless_traced
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.rows import Rows
 from jaxreg.prediction import offset_of
@@ -83,19 +84,30 @@ def read_table(
         raise ValueError("a sparse X needs concrete y and sample_weight; only the penalty may be traced")
     else:
         dtype = jax.dtypes.canonicalize_dtype(float) if floating is None else floating
-        X, y, weights = clear_masked_rows(X, y, weights)
-        for array, name, columns in (X, "X", names), (y, "y", targets):
-            if not in_jax(array):
-                require_finite(array, name, columns)
-        (X, shift), (y, y_shift) = _rounded(X, dtype, may_shift[0]), _rounded(y.reshape(n, -1), dtype, may_shift[1])
-        if weights is not None:
-            weights = weights.astype(dtype) if in_jax(weights) else np.asarray(weights, dtype)
-        rows = Rows(jnp.asarray(X), y, weights)
+        with unless_traced(X, y, weights):
+            rows, shift, y_shift = _device_rows(Rows(X, y, weights), dtype, (names, targets), may_shift)
         resolution = max(resolution, float(np.finfo(dtype).eps)) if shift is None else resolution
-        if X.shape[1] > n and (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:
+    return Table(rows, names, targets, single_target, resolution, like, floating, shift, y_shift, valid)
+
+
+def _device_rows(
+    given: Rows, dtype: Any, names: tuple[Names, Names], may_shift: tuple[bool, bool]
+) -> tuple[Rows, Array | None, Array | None]:
+    """The rows in `dtype`, and what was taken from X and from y first."""
+    X, y, weights = clear_masked_rows(given.X, given.y, given.weights)
+    for array, name, columns in zip((X, y), "Xy", names, strict=True):
+        if not in_jax(array):
+            require_finite(array, name, columns)
+    (X, shift), (y, y_shift) = _rounded(X, dtype, may_shift[0]), _rounded(y.reshape(len(y), -1), dtype, may_shift[1])
+    if weights is not None:
+        weights = weights.astype(dtype) if in_jax(weights) else np.asarray(weights, dtype)
+    rows = Rows(jnp.asarray(X), y, weights)
+    if X.shape[1] > len(X):
+        rows = jax.tree.map(off_explicit_mesh, rows)
+        if (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:
             # Wide data is solved through products of its rows with each other, so every device needs them all.
             rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
-    return Table(rows, names, targets, single_target, resolution, like, floating, shift, y_shift, valid)
+    return rows, shift, y_shift
 
 
 def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array | None]:
@@ -111,9 +123,11 @@ def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array |
 
 
 def _best_on_host(X: jax.Array) -> bool:
-    """NumPy reads an array on one CPU device in place, and the routes for wide data pick columns on the host."""
+    """NumPy reads an array on one CPU device in place. A wide one that a `jit` closes over has to be copied anyway."""
     devices = X.devices()
-    return (len(devices) == 1 and devices.pop().platform == "cpu") or (X.shape[1] > len(X) and X.is_fully_addressable)
+    if len(devices) == 1 and devices.pop().platform == "cpu":
+        return True
+    return X.shape[1] > len(X) and X.is_fully_addressable and is_compiling()
 
 
 def _as_csr(X: Any) -> Any:

@@ -1,6 +1,7 @@
 """The rows of a problem, and reading them in blocks that fit the cache."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Flag, Matrix, Number, namespace
+from jaxreg.core.execution import unless_traced
 from jaxreg.stored import stored
 
 _BLOCK_ELEMENTS = 2**17
@@ -63,7 +65,8 @@ class Rows:
         return self.on_host and self.X.dtype == np.float64 and (origin is None or not origin.x.any())
 
     def take(self, index: Any) -> "Rows":
-        return jax.tree.map(lambda array: _take_rows(array, index), self)
+        with nullcontext() if self.on_host else unless_traced(self, index):
+            return jax.tree.map(lambda array: _take_rows(array, index), self)
 
     def blocks(self, origin: RowVector | None = None, size: int | None = None, dense: bool = False) -> Iterator["Rows"]:
         """Floating-point blocks of rows, less `origin`. A block may be a view: never write to one."""

@@ -17,7 +17,7 @@ from jaxreg.core.control import fall_back
 from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of, row_axes
-from jaxreg.data.rows import Rows, column_sums
+from jaxreg.data.rows import Rows, RowVector, column_sums
 from jaxreg.data.sample import Sample
 from jaxreg.data.summary import Summary, stack_summaries
 from jaxreg.losses import SQUARED
@@ -156,20 +156,32 @@ def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
     intercept = train.moments.intercept(coef)
     assert test.weights is not None
     total = namespace(test.weights).maximum(test.weights.sum(), np.finfo(z.dtype).tiny)
-
-    def summed_score(rows: Rows, coef: Array, intercept: Array) -> Number:
-        """For `coef` (L, k, p)."""
-        return sum(
-            column_sums(SQUARED.score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)
-            for block, fitted in rows.fitted(origin, coef, intercept)
-        )
-
-    if not test.on_host:  # one λ at a time, or the predictions would be L times the size of y
-        return lax.map(lambda at: summed_score(test, *at), (coef[:, None], intercept[:, None])) / total
+    if not test.on_host:
+        return _summed_scores_on_device(test, origin, coef, intercept) / total
     held_out = np.flatnonzero(test.weights)
     pieces = 1 + len(held_out) * max(intercept.size, 1 if is_sparse(test.X) else p) // _BLOCK_ELEMENTS
-    error = sum(summed_score(test.take(index), coef, intercept) for index in np.array_split(held_out, pieces))
+    error = sum(_summed_score(test.take(index), origin, coef, intercept) for index in np.array_split(held_out, pieces))
     return np.broadcast_to(error, intercept.size).reshape(intercept.shape) / total
+
+
+def _summed_score(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> Number:
+    """For `coef` (L, k, p)."""
+    return sum(
+        column_sums(SQUARED.score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)
+        for block, fitted in rows.fitted(origin, coef, intercept)
+    )
+
+
+@jax.jit
+def _summed_scores_on_device(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> Array:
+    """A few λ at a time, so that the predictions take no more room than X."""
+
+    def at_one_lam(at: tuple[Array, Array]) -> Number:
+        return _summed_score(rows, origin, at[0][None], at[1][None])
+
+    count, k, p = coef.shape
+    together = max(size for size in range(1, count + 1) if count % size == 0 and (size == 1 or size * k <= p))
+    return lax.map(at_one_lam, (coef, intercept), batch_size=together)
 
 
 def _weighted(rows: Rows | None, splits: Splits, copies: Array) -> Rows:

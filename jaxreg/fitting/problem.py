@@ -12,6 +12,7 @@ from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.labels import Names, describe_columns, in_column_order, require_same_order
 from jaxreg.checks.options import read_option, require_count, require_flag, split_infinite
 from jaxreg.core.arrays import Array, Count, Flag, absolute, is_traced, namespace
+from jaxreg.core.execution import is_compiling
 from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
@@ -210,7 +211,8 @@ def prepare(
         rows, p = table.rows, table.rows.X.shape[1]
         settings = Settings(fit_intercept, None, None, table.resolution, table.names)
         sample = Sample.of_rows(rows, settings)
-        problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, is_traced(rows), table.valid)
+        traced = not rows.on_host and (is_traced(rows) or is_compiling())
+        problem = Problem(sample, (rows.y.shape[1], p), table.single_target, rows.y.dtype, traced, table.valid)
         problem.target_names, problem.like, problem.floating = table.target_names, table.like, table.floating
         problem.shift, problem.y_shift = table.shift, table.y_shift
     columns = problem.shape[1:]

@@ -42,8 +42,8 @@ def for_closed_form(problem: Problem, lam: Number, method: str) -> Route:
         return _take(problem, "qr" if method == "qr" else "svd" if method == "svd" else "cholesky", "gram", method)
     if method in ("qr", "svd") or problem.sample.may_have_free_columns:
         return _take(problem, "svd", "columns", method)
-    # Concrete rows are factorised once, in float64, for whatever λ turns out to be.
-    by_spectrum = problem.traced and (method == "normal" or not is_traced(problem.sample.rows))
+    # Concrete rows are factorised once, in float64, for whatever λ turns out to be. At λ = 0 a derivative may need it.
+    by_spectrum = problem.traced and (method == "normal" or is_known_zero(lam) or not is_traced(problem.sample.rows))
     return _take(problem, "spectrum" if by_spectrum else "cholesky", "kernel", method)
 
 
@@ -99,7 +99,7 @@ def _proximal_operand(problem: Problem, regulariser: Regulariser, solver: Solver
         return "gram by target groups" if k >= _MANY_TARGETS and p <= _NARROW and not problem.traced else "gram"
     if p <= _FEW_COLUMNS:  # a step of FISTA costs p² on the Gram matrix, and 2np on the columns
         return "columns" if solver == "fista" and p > 2 * len(rows.y) else "gram of columns"
-    if not problem.traced:
+    if not problem.traced and rows.on_host:
         return "working set" if _is_l1(regulariser) else "columns"
     # Only a plain lasso is sure to need no more columns than it has rows.
     is_lasso = solver != "fista" and is_known_zero(regulariser.l2) and not problem.sample.may_have_free_columns
@@ -112,7 +112,9 @@ def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) ->
         raise ValueError(f'method="cd" is for the L1 norm alone: use "auto" with {type(regulariser.penalty).__name__}')
     if method == "fista" or not _is_l1(regulariser):
         return "fista"
-    return "cd or fista" if method == "auto" and (problem.traced or not has_cpu()) else "cd"
+    rows = problem.sample.rows
+    on_device = problem.traced or not has_cpu() or (rows is not None and _is_wide(problem) and not rows.on_host)
+    return "cd or fista" if method == "auto" and on_device else "cd"
 
 
 def _take(problem: Problem, solver: Solver, operand: Operand, method: str) -> Route:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.core.arrays import is_traced, namespace
+from jaxreg.core.execution import is_compiling
 from jaxreg.results import with_sources
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,8 +27,7 @@ def as_one_program(fit: F) -> F:
 
     @functools.wraps(fit)
     def call(*args: Any, **kwargs: Any) -> Any:
-        # Under `jit` even a new array is a tracer, and there is one program already.
-        if not args or namespace(args[0]) is not jnp or not is_traced(args, kwargs) or is_traced(jnp.zeros(())):
+        if not args or namespace(args[0]) is not jnp or not is_traced(args, kwargs) or is_compiling():
             return fit(*args, **kwargs)
         given = signature.bind(*args, **kwargs).arguments
         arrays = {name: value for name, value in given.items() if _may_be_traced(name, value)}

@@ -15,7 +15,7 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.options import require_count
 from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace, stop_gradient
 from jaxreg.core.docstrings import documented
-from jaxreg.core.execution import eagerly, precise
+from jaxreg.core.execution import eagerly, on_device_of, precise
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import routes
 from jaxreg.fitting.problem import Problem, prepare
@@ -25,7 +25,7 @@ from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Fit, Params
 from jaxreg.solvers import derivatives
-from jaxreg.solvers.derivatives import call_without_gradient, without_derivative
+from jaxreg.solvers.derivatives import call_without_gradient
 from jaxreg.solvers.descent.curvature import Curvature, curvature_of
 from jaxreg.solvers.descent.loop import Limits, Progress, Run, descend
 from jaxreg.solvers.descent.objective import Preconditioner, TrainingObjective
@@ -33,6 +33,7 @@ from jaxreg.solvers.descent.optimizers import OptimizerSpec, read_optimizer
 from jaxreg.solvers.descent.setup import set_up
 from jaxreg.solvers.options import DEFAULT_TOL
 from jaxreg.solvers.proximal.verification import is_in_doubt
+from jaxreg.solvers.undefined import without_derivative
 from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
 from jaxreg.stored import stored
 
@@ -114,7 +115,10 @@ def train(
     inputs = _in_precision(problem, (objective, step_sizes, rate, start, limits))
     capacity = max_iter if route.traced else next(size for size in _CAPACITIES if size >= max_iter)
     statics: dict[str, Any] = {"spec": spec, "batch_size": batch_size, "capacity": capacity}
-    solve = functools.partial(descend, *stop_gradient(inputs), **statics)
+    loop = (
+        descend if route.traced or sample.rows is None or sample.rows.on_host else on_device_of(sample.rows.X, descend)
+    )
+    solve = functools.partial(loop, *stop_gradient(inputs), **statics)
     run = call_without_gradient(solve) if captured else solve()
 
     xp = jnp if route.traced else np

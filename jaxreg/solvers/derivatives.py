@@ -21,6 +21,7 @@ from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.columns import Columns, operator_of, stretch_of
 from jaxreg.solvers.conjugate import solve_general_or_nan, solve_or_nan
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator
+from jaxreg.solvers.undefined import nan_derivative_unless, or_nan, without_derivative
 
 T = TypeVar("T")
 Linear = Callable[[Array], Array]
@@ -116,22 +117,7 @@ def _jacobian_solvers(
 
 
 def _solve_if(unique: Array, solve: Callable[[Linear, Array], Array], matrix: Linear, rhs: Array) -> Array:
-    return _or_nan(unique, rhs, solve(matrix, rhs))
-
-
-def without_derivative(values: T, inputs: Any, unless: Flag = False) -> T:
-    """`values`, whose derivative in `inputs` is NaN where a stopped gradient would pass for zero."""
-    moving = [leaf for leaf in jax.tree.leaves(inputs) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)]
-    if not moving:
-        return values
-    nothing = jnp.concatenate([jnp.nan_to_num(leaf - lax.stop_gradient(leaf)).sum()[None] for leaf in moving])
-
-    def refuse(_: Any, change: Array) -> Array:
-        # Zero stays zero, so that a result which nobody differentiates spoils no other.
-        return jnp.where(unless | (change == 0), 0 * jnp.nan_to_num(change), jnp.nan)
-
-    zero = lax.custom_linear_solve(lambda x: x, nothing, refuse, symmetric=True).sum()
-    return jax.tree.map(lambda x: x + zero.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, values)
+    return or_nan(unique, rhs, solve(matrix, rhs))
 
 
 def call_without_gradient(function: Callable[[], T]) -> T:
@@ -185,7 +171,7 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
         missed = lax.stop_gradient(jnp.linalg.norm((again - z) * varies))
         sound = unique & (missed <= MAX_ERROR * jnp.linalg.norm(z))
         change = jnp.where(jnp.isfinite(again), again - lax.stop_gradient(again), 0)
-        return z + lax.custom_linear_solve(lambda x: x, change, lambda _, x: _or_nan(sound, x, x), symmetric=True)
+        return z + nan_derivative_unless(sound, change)
 
     return _over_lams(at_one_lam, (z, ridge.lams, unique))
 
@@ -193,11 +179,6 @@ def _dual_step(centred: bool, has_free: bool, ridge: _WideRidge, z: Array, varie
 def _over_lams(function: Callable[[Any], Array], arrays: tuple[Array, ...]) -> Array:
     """`lax.map`, which for a single λ would only keep XLA from fusing the step with what is around it."""
     return lax.map(function, arrays) if len(arrays[0]) > 1 else function(take(arrays, 0))[None]
-
-
-def _or_nan(sound: Array, rhs: Array, solved: Array) -> Array:
-    """Zero stays zero, so that a result which nobody differentiates spoils no other."""
-    return jnp.where((rhs == 0).all(), 0, jnp.where(sound, solved, jnp.nan))
 
 
 @jax.jit
@@ -244,9 +225,11 @@ def _support_step(conditions: _Conditions, z: Array, varies: Array, unique: Arra
                 solved = solve_on_support(operator.matrix, l2, support, rhs)
             else:
                 solved = solve_or_nan(hessian, 1 + l2 * support, rhs, len(operator.row_weights))
-            return _or_nan(unique, rhs, solved)
+            return or_nan(unique, rhs, solved) if triangle is None else solved
 
-        residual = jnp.where(support, xty - l1 * jnp.sign(z), 0) - hessian(z)
+        # Of many solutions, the triangle picks that of least norm: linear in y, but not continuous in X.
+        product = hessian(z) if triangle is None else nan_derivative_unless(unique, hessian(z))
+        residual = jnp.where(support, xty - l1 * jnp.sign(z), 0) - product
         return z + lax.custom_linear_solve(hessian, residual - lax.stop_gradient(residual), invert, symmetric=True)
 
     return _at_each_point(for_target, conditions, z, unique)

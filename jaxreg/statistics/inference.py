@@ -227,11 +227,11 @@ def _read_rows(
     squares, log_weights, start = np.zeros(len(coef)), 0.0, 0
     amplification = 1 + np.linalg.norm(basis.mapping * sample.scale[:, None])
     rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
-    for coordinates, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
+    for coordinates, lengths, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
         part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
         precision = used * 1.0 if counts else weights  # of each observation that the row stands for
         residuals[part] = residual
-        leverage[part] = precision / total * np.einsum("mq,mq->m", coordinates, coordinates)
+        leverage[part] = precision / total * lengths
         squares += weights @ residual**2
         # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
         complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
@@ -243,7 +243,9 @@ def _read_rows(
             if power := _LEVERAGE_POWER.get(cov):
                 typical = (weights[:, None] * pooled) ** 0.5 / total
                 scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
-            sandwich.add(*((coordinates, scores) if used.all() else (coordinates[used], scores[used])))
+            if lags and not used.all():  # a dropped row takes up no time
+                coordinates, scores = coordinates[used], scores[used]
+            sandwich.add(coordinates, scores)
     cooks /= q * squares / df
     return _RowResults(
         squares / total, residuals, leverage, cooks, sandwich.finish() if sandwich else None, log_weights

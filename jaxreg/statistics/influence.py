@@ -1,15 +1,19 @@
 """The pass over the rows that inference needs: residuals, leverage, and the robust covariances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, map_leaves, namespace
+from jaxreg.core.execution import off_explicit_mesh
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows
 from jaxreg.stored import stored
+
+_DEVICE_ROWS = 2**16
 
 
 @stored
@@ -56,14 +60,15 @@ class Sandwich:
     def add(self, coordinates: Array, residuals: Array) -> None:
         """The next rows' coordinates (m, q), and their weighted residuals (m, k)."""
         for products, recent, residual in zip(self._products, self._recent, residuals.T, strict=True):
-            totals = coordinates * residual[:, None]
+            xp, totals = namespace(coordinates), coordinates * residual[:, None].astype(coordinates.dtype)
             if lags := len(recent):
-                scores = np.concatenate([recent, totals])
+                scores = xp.concatenate(
+                    [np.zeros((1, totals.shape[1]), totals.dtype), recent.astype(totals.dtype), totals]
+                )
                 recent[:] = scores[-lags:]
                 running = scores.cumsum(axis=0)
-                totals = running[lags:].copy()
-                totals[1:] -= running[: -lags - 1]
-            products += totals.T @ totals
+                totals = running[lags + 1 :] - running[: -lags - 1]
+            products += np.asarray(totals.T @ totals)
 
     def finish(self) -> Array:
         """(k, q, q). The last rows have yet to leave the moving window."""
@@ -72,10 +77,25 @@ class Sandwich:
         return self._products / (lags + 1)
 
 
-def residual_blocks(rows: Rows, moments: Moments, coef: Array, basis: Basis) -> Iterator[tuple[Array, Array, Array]]:
-    """Blocks of m rows as coordinates (m, q), residuals (m, k) and weights (m,), for `coef` (k, p)."""
-    if not rows.on_host:
-        rows = jax.tree.map(np.asarray, rows)
-    for block, fitted in rows.fitted(moments.origin, coef, moments.intercept(coef), dense=True):
-        weights = np.ones(len(block.y)) if block.weights is None else block.weights
-        yield basis.of_rows(block.X), block.y - fitted, weights
+def residual_blocks(
+    rows: Rows, moments: Moments, coef: Array, basis: Basis
+) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """For blocks of m rows: coordinates (m, q), their squared lengths (m,), residuals (m, k) and weights (m,).
+
+    `coef` is (k, p). The coordinates, which are as large as X, stay where it is; the rest are float64 on the host.
+    """
+    parts: Iterable[Rows] = [rows]
+    if not rows.on_host:  # short sums keep their digits in float32
+        rows, (coef, basis) = jax.tree.map(off_explicit_mesh, rows), _in_type((coef, basis), rows.X.dtype)
+        parts = (rows.take(slice(start, start + _DEVICE_ROWS)) for start in range(0, len(rows.y), _DEVICE_ROWS))
+    for part in parts:
+        for block, fitted in part.fitted(moments.origin, coef, moments.intercept(coef), dense=True):
+            coordinates = basis.of_rows(block.X)
+            lengths = namespace(coordinates).einsum("mq,mq->m", coordinates, coordinates)
+            weights = np.ones(len(block.y)) if block.weights is None else block.weights
+            lengths, residual, weights = _in_type((lengths, block.y - fitted, weights), float)
+            yield coordinates, lengths, residual, weights
+
+
+def _in_type(arrays: Any, dtype: Any) -> Any:
+    return map_leaves(lambda array: np.asarray(array, dtype), arrays)

@@ -17,6 +17,7 @@ from sklearn.linear_model import Lasso
 
 import jaxreg
 from jaxreg import ConvergenceWarning, DivergenceError, Params, RankWarning, Status, losses, train
+from jaxreg.solvers.descent.shuffle import shuffled
 
 X, y = gaussian(200, 10)
 WEIGHTS, FACTOR = some_weights(200), np.r_[0, 0, np.linspace(0.5, 2, 8)]
@@ -371,3 +372,11 @@ def test_schedules_that_differ_only_in_an_array_do_not_share_a_loop():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         train(**{"X": X, "y": y} | options)
+
+
+@pytest.mark.parametrize("n", [7, 4097, 100_003])
+def test_each_epoch_visits_every_row_once_in_a_new_order(n):
+    first, second = (np.asarray(shuffled(jax.random.key(seed), n)) for seed in (0, 1))
+    assert (np.sort(first) == np.arange(n)).all() and (first != second).any()
+    for other in np.arange(n), second, np.roll(first, 1):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 4 / n**0.5

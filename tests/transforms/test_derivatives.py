@@ -27,8 +27,8 @@ def float64():
         yield
 
 
-def check(function, *arguments, order=1, modes=("fwd", "rev")):
-    check_grads(jax.jit(function), tuple(map(jnp.asarray, arguments)), order, modes, eps=1e-6, atol=1e-5, rtol=1e-5)
+def check(function, *arguments, order=1, modes=("fwd", "rev"), step=1e-6):
+    check_grads(jax.jit(function), tuple(map(jnp.asarray, arguments)), order, modes, eps=step, atol=1e-5, rtol=1e-5)
 
 
 def problem(shape):
@@ -116,10 +116,27 @@ def test_error_on_a_summary():
     check(lambda X, y, b: jaxreg.summarize([(X, y)]).mean_squared_error(jaxreg.Params(b, 1.0)), X, y, np.ones(6))
 
 
-def test_rank_deficient_least_squares_has_no_derivative():
-    X, y, *_ = problem(SHAPES[0])
-    X[:, 1] = X[:, 0]
-    assert np.isnan(jax.jit(jax.grad(lambda X: jaxreg.ols(X, y).coef.sum()))(X)[:, :2]).all()
+@pytest.mark.filterwarnings("ignore::jaxreg.RankWarning")
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("method", ["auto", "svd"])
+def test_rank_deficient_least_squares_has_a_derivative_in_y_alone(shape, method):
+    X, y, w, *_ = problem(shape)
+    X[:, 1], X[2] = X[:, 0], X[3]
+    X[2, 1] = X[2, 0]
+
+    def coef(X, y, w):
+        return jaxreg.ols(X, y, sample_weight=w, method=method).coef
+
+    in_x, in_y, in_w = jax.jit(jax.jacrev(coef, (0, 1, 2)))(X, y, w)
+    expected = np.stack([reference_ridge(X, unit, 0, w)[0] for unit in np.eye(len(y))], axis=1)
+    np.testing.assert_allclose(in_y, expected, atol=1e-9)
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(coef, 1))(X, y, w), expected, atol=1e-9)
+    assert np.isnan(in_x).all()
+    assert np.isnan(in_w).all()
+
+
+def test_least_squares_through_every_row_has_all_its_derivatives():
+    check(lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params, *problem(SHAPES[1])[:3])
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -141,8 +158,56 @@ def test_cross_validation_error_in_the_data():
         return jaxreg.cross_validate(X, y, [0.3], 0.0, folds, sample_weight=w).mean_error[0]
 
     check(error, X, y, w, modes=["rev"])
-    check(lambda y: error(X, y, w, "loo"), y, modes=["rev"])
-    assert np.isnan(jax.jit(jax.grad(lambda X: error(X, y, None, "loo")))(X)).all()
+
+
+def leave_one_out(X, y, w, lams=(0.3, 1e-3), **options):
+    cv = jaxreg.cross_validate(X, y, jnp.asarray(lams), 0.0, "loo", sample_weight=w, **options)
+    return cv.mean_error, cv.std_error
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "mode"),
+    [
+        (SHAPES[0], {}, "fwd"),
+        (SHAPES[1], {}, "rev"),
+        (SHAPES[0], {"fit_intercept": False, "standardize": False, "per_target": True}, "rev"),
+    ],
+)
+def test_leave_one_out_in_the_data(shape, options, mode):
+    X, y, w, *_ = problem(shape)
+    check(lambda X, y, w: leave_one_out(X, y, w, **options), X, np.c_[y, np.sin(y)], w, modes=[mode])
+
+
+def test_leave_one_out_with_a_free_column_and_a_row_of_leverage_one():
+    X, y, *_ = problem(SHAPES[0])
+    X[:, 5] = np.arange(30) == 4
+    check(lambda X: leave_one_out(X, y, None, penalty_factor=np.r_[0, np.ones(5)]), X, modes=["rev"], step=1e-7)
+
+
+def test_leave_one_out_by_chunks():
+    X, y = gaussian(3001, 30)
+    X[:, 5], w, lams = np.arange(3001) == 2900, np.linspace(0.5, 2, 3001), np.geomspace(1, 1e-7, 100)
+    np.testing.assert_allclose(jax.jit(leave_one_out)(X, y, w, lams), leave_one_out(X, y, w, lams), rtol=1e-9)
+    check(lambda X, y, w: leave_one_out(X, y, w, lams[:50])[0].sum(), X, y, w, modes=["rev"])
+
+
+def test_leave_one_out_keeps_its_float32_gradient_on_wide_data_at_a_small_lam():
+    X, y = (each.astype(np.float32) for each in gaussian(20, 200))
+    gradient = jax.jit(jax.grad(lambda X, y: leave_one_out(X, y, None, np.float32([1e-6]))[0][0]))
+    exact = gradient(X.astype(float), y.astype(float))
+    np.testing.assert_allclose(gradient(X, y), exact, atol=1e-3 * abs(exact).max())
+
+
+def test_what_leave_one_out_does_not_compute_is_nan():
+    X, y, w, *_ = problem(SHAPES[0])
+
+    def error(t, s, lam=0.3, X=X, w=w):
+        return leave_one_out(X + t * X**2, y + s * y**2, w, [lam])[0][0]
+
+    assert np.isnan(jax.jit(jax.hessian(error, (0, 1)))(0.0, 0.0)).tolist() == [[True, True], [True, False]]
+    assert np.isnan(jax.jit(jax.grad(lambda t: error(t, 0, 0.0, X[:, [0, 0, 1]])))(0.0))
+    w[3] = 0
+    assert np.flatnonzero(np.isnan(jax.jit(jax.grad(lambda w: error(0, 0, w=w)))(w))).tolist() == [3]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -29,6 +29,10 @@ def test_four_devices_give_the_same_answer_and_gather_no_rows(axis_type):
     run(TESTS / "transforms" / "programs" / "sharded.py", axis_type)
 
 
+def test_an_eager_call_leaves_the_rows_on_their_devices():
+    run(TESTS / "transforms" / "programs" / "rows_stay_on_device.py")
+
+
 def test_two_processes():
     script = TESTS.parent / "examples" / "several_processes.py"
     found = json.loads(next(line for line in run(script).splitlines() if line.startswith("{")))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+from lowering import lowered_for_tpu
 from numpy.testing import assert_allclose
 from oracle import MP, Oracle, exact
 from problems import gaussian, hard, reference_ridge
@@ -103,14 +104,6 @@ def indicators(n, levels=2):
     rng = np.random.default_rng(1)
     X = np.c_[np.eye(levels)[rng.integers(levels, size=n)], rng.normal(size=n)].astype(np.float32)
     return X, (0.5 * X[:, 0] + X[:, -1] + rng.normal(size=n)).astype(np.float32)
-
-
-def lowered_for_tpu(function):
-    """Runs on the CPU, with the algorithms that JAX picks for a TPU."""
-    checks = [jax.export.DisabledSafetyCheck.platform()]
-    return lambda *arrays: jax.export.export(jax.jit(function), platforms=["tpu"], disabled_checks=checks)(
-        *arrays
-    ).call(*arrays)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from lowering import lowered_for_tpu
 from numpy.testing import assert_allclose
 from problems import gaussian, some_weights
 
@@ -135,15 +136,6 @@ def test_one_singular_problem_among_ten_thousand(method, status):
     assert_allclose(np.delete(fits.coef, 7, 0), np.tile([1, 2, 3, 4], (9999, 1)), rtol=1e-4)
 
 
-@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
-def test_vmap_over_lam_reads_the_rows_once(fit):
-    X, y = gaussian(997, 10)
-    text = jax.jit(jax.vmap(fit, (None, None, 0))).lower(X, y, jnp.ones(31)).as_text()
-    shapes = [shape.split("x") for shape in re.findall(r"tensor<([\dx]+)x\w+>", text)]
-    assert any("997" in shape for shape in shapes)
-    assert not any("997" in shape and "31" in shape for shape in shapes)
-
-
 @pytest.mark.parametrize("convert", [np.asarray, jax.device_put])
 def test_new_values_and_a_new_n_compile_nothing(convert, caplog):
     def fit_all(n, lam):
@@ -174,6 +166,14 @@ def test_lowers_for_accelerators_without_callbacks_at_the_highest_precision(name
     assert "xf64" not in text
 
 
+@pytest.mark.parametrize(("name", "shape"), [("ridge", "wide"), ("cv", "tall"), ("loo", "tall")])
+def test_the_algorithms_of_a_tpu_give_the_same_answer(name, shape):
+    given = arguments(shape, np.float32)
+    expected = FITS[name](*given)
+    leaves = lowered_for_tpu(lambda *given: jax.tree.leaves(FITS[name](*given)))(*given)
+    assert_same(jax.tree.unflatten(jax.tree.structure(expected), leaves), expected, np.float32)
+
+
 def test_an_eager_summary_and_an_eager_fit_can_start_a_scan():
     X, y = (jnp.asarray(each) for each in gaussian(90, 4))
     batches = X[30:].reshape(2, 30, 4), y[30:].reshape(2, 30)
@@ -185,9 +185,3 @@ def test_an_eager_summary_and_an_eager_fit_can_start_a_scan():
     start = jaxreg.summarize([(X[:30], y[:30])])
     (_, fit), _ = jax.lax.scan(step, (start, jaxreg.lasso(start, lam=0.1)), batches)
     assert_allclose(fit.coef, jaxreg.lasso(X, y, 0.1).coef, atol=1e-4)
-
-
-def test_a_bootstrap_sets_aside_no_copy_of_x_for_each_lane():
-    shapes = (jax.ShapeDtypeStruct(shape, np.float32) for shape in [(200_000, 50), (200_000,), (20, 200_000)])
-    bootstrap = jax.vmap(lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).coef, (None, None, 0))
-    assert jax.jit(bootstrap).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 10 * 200_000 * 50 * 4

@@ -1,12 +1,10 @@
 """Set one sample up for descent: its `TrainingObjective`, and the `StepSizes` that are safe for it."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from jaxreg.core.arrays import Array, in_jax, is_known_zero, is_traced, namespace, stop_gradient
-from jaxreg.core.execution import compiled
+from jaxreg.core.arrays import Array, is_known_zero, namespace, stop_gradient
+from jaxreg.core.execution import compiled, off_explicit_mesh
 from jaxreg.data.sample import Sample
 from jaxreg.losses import SQUARED, Loss
 from jaxreg.penalties.regulariser import Regulariser
@@ -74,16 +72,7 @@ def _examples(sample: Sample, centred: bool) -> Examples:
     assert sample.rows is not None
     columns, y_mean = Columns(sample), sample.moments.y_mean
     y, centre = (columns.y, 0 * y_mean) if centred else (sample.rows.y, y_mean)
-    return jax.tree.map(_off_explicit_mesh, Examples(columns.take(), y, columns.row_weights, centre))
-
-
-def _off_explicit_mesh(array: Any) -> Array:
-    """The same shards with automatic axes: in an eager call, the loop's other arrays are on no mesh."""
-    if not in_jax(array) or is_traced(array) or not jax.typeof(array).sharding.mesh.explicit_axes:
-        return array
-    mesh, spec = array.sharding.mesh, array.sharding.spec
-    automatic = mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(mesh.axis_names))
-    return jax.device_put(array, jax.NamedSharding(automatic, spec))
+    return jax.tree.map(off_explicit_mesh, Examples(columns.take(), y, columns.row_weights, centre))
 
 
 @compiled("loss")

@@ -1,17 +1,22 @@
 """Exact leave-one-out errors of ridge, for every λ, from the one factorisation of all rows."""
 
+import functools
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, is_traced, namespace, stop_gradient
-from jaxreg.solvers.derivatives import without_derivative
-from jaxreg.solvers.direct.leverage import Block, fitted_blocks, over_rows
+from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradient
+from jaxreg.data.reduction import row_axes
+from jaxreg.solvers.direct import hat_derivatives
+from jaxreg.solvers.direct.blocks import Block, over_rows, reduce_chunks
+from jaxreg.solvers.direct.hat_derivatives import Changes
+from jaxreg.solvers.direct.leverage import fitted_blocks
 from jaxreg.solvers.direct.spectrum import RidgeFamily
+from jaxreg.solvers.undefined import first_order_only, without_derivative
 
-_BLOCK_ELEMENTS = 2**17
+_BLOCK_ELEMENTS, _CHUNK_ELEMENTS = 2**17, 2**22  # of the largest array made for some rows: in NumPy; in JAX
+
+_Totals = tuple[Any, Any, Any]
 
 
 def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[Array, Array, Array]:
@@ -19,37 +24,67 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
 
     Then (L,) the relative error that rounding may have left in a row of leverage near 1.
     """
-    sample, spectrum = family.sample, family.spectrum
-    assert sample.rows is not None
-    r, k = len(spectrum.values), len(spectrum.coordinates)
-    width = len(lams) * (k if sample.rows.weights is None else max(k, r))
-    first: Any = 0
-    second = error = first
-    for block in fitted_blocks(family, lams, max(_BLOCK_ELEMENTS // max(width, r), 16)):
-        residual, complement = _held_out(family, lams, block)
-        row_weights, squares = block.row_weights, (residual / complement[..., None]) ** 2
-        if block.uncertainty is not None:  # at λ = 0 nothing is added to 1 − leverage, and its limit is what is wanted
-            error = namespace(complement).fmax(
-                error, stop_gradient((block.uncertainty[:, None] / complement).max(axis=0) * (lams > 0))
-            )
-        if not per_target:
-            squares = squares[..., 0] if k == 1 else namespace(squares).einsum("mlk->ml", squares) / k
-        first = first + squares.sum(0)
-        second = second + over_rows(
-            1 / namespace(row_weights).where(row_weights > 0, stop_gradient(row_weights), 1), squares**2
-        )
-    # The factorisation is held fixed, so a derivative in X or the weights would be wrong.
-    first = without_derivative(first, (sample.rows.X, sample.rows.weights))
-    return first, second, error
+    sample, spectrum, rows = family.sample, family.spectrum, family.sample.rows
+    assert rows is not None
+    (k, r), n, is_concrete = spectrum.coordinates.shape, len(rows.y), not in_jax(lams, spectrum.values)
+    if is_concrete:
+        width = len(lams) * (k if rows.weights is None else max(k, r))
+        size, chunks = max(_BLOCK_ELEMENTS // max(width, r), 16), 1
+    else:  # a derivative takes L·p numbers for a row even without weights; sharded rows are in chunks already
+        most = max(_CHUNK_ELEMENTS, n * r // 8) // (len(lams) * max(k, len(sample.scale)))
+        size, chunks = n, 1 if row_axes(rows.X) else -(-n // max(most, 1))
+    totals: _Totals = 0, 0, 0
+    for block, coordinates in fitted_blocks(family, lams, size, chunks):
+        changes = None
+        if is_traced(rows, sample.l2_weights):
+            block, changes = hat_derivatives.project(block, sample.l2_weights, sample.settings.fit_intercept)
+        of_rows = functools.partial(_totals, family, lams, per_target, coordinates, changes)
+        totals = _combined(totals, reduce_chunks(of_rows, block, min(chunks, len(block.numbers)), _combined))
+    if is_concrete or changes is None:
+        return totals
+    return *_where_smooth(family, lams, totals[:2], (block.complement == 0).any()), totals[2]
 
 
-def _held_out(family: RidgeFamily, lams: Array, block: Block) -> tuple[Array, Array]:
+def _combined(total: _Totals, part: _Totals) -> _Totals:
+    return total[0] + part[0], total[1] + part[1], namespace(part[2]).fmax(total[2], part[2])
+
+
+def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], interpolates: Array) -> Any:
+    """Make NaN the derivatives that `hat_derivatives` does not give, and those that do not exist."""
+    rows, settings = family.sample.rows, family.sample.settings
+    assert rows is not None
+    held_fixed = rows.X, rows.weights, settings.scales, settings.penalty_factor
+    jumps = family.undetermined(lams) | (interpolates & (lams == 0))  # the least change in X would change the rank
+    sums = tuple(without_derivative(each.T, held_fixed, unless=~jumps).T for each in sums)  # type: ignore[assignment]
+    if rows.weights is not None:  # rows enter through the roots of their weights
+        sums = without_derivative(sums, namespace(rows.weights).where(rows.weights == 0, rows.weights, 0))
+    return first_order_only(sums, held_fixed, (rows.y, lams))
+
+
+def _totals(
+    family: RidgeFamily, lams: Array, per_target: bool, coordinates: Array, changes: Changes | None, block: Block
+) -> _Totals:
+    residual, complement = _held_out(family, lams, block, coordinates, changes)
+    xp, k = namespace(complement), residual.shape[-1]
+    error: Any = 0
+    squares = (residual / complement[..., None]) ** 2
+    if block.uncertainty is not None:  # at λ = 0 nothing is added to 1 − leverage, and its limit is what is wanted
+        error = stop_gradient((block.uncertainty[:, None] / complement).max(axis=0) * (lams > 0))
+    if not per_target:
+        squares = squares[..., 0] if k == 1 else xp.einsum("mlk->ml", squares) / k
+    weights = namespace(block.row_weights).where(block.row_weights > 0, block.row_weights, 1)
+    return squares.sum(0), over_rows(1 / weights, squares**2), error
+
+
+def _held_out(
+    family: RidgeFamily, lams: Array, block: Block, coordinates: Array, changes: Changes | None
+) -> tuple[Array, Array]:
     """(m, L, k) the residual times √row_weights, and (m, L) 1 − leverage. Their ratio is the held-out residual.
 
     Both are written as their value at λ = 0 plus what the penalty adds, so nothing cancels at a tiny λ.
     """
     sample, spectrum, xp = family.sample, family.spectrum, namespace(lams, block.images)
-    _, others, images, complement, residual, coordinates, _ = block
+    others, images, complement, residual = block[2:6]
     squared, eps = images**2, np.finfo(images.dtype).eps
     if sample.may_have_free_columns:  # a row that unpenalised columns alone fit exactly has no formula
         complement = xp.where(
@@ -58,7 +93,7 @@ def _held_out(family: RidgeFamily, lams: Array, block: Block) -> tuple[Array, Ar
 
     # The loss is a mean, so against the other rows the penalty is lighter by this row's weight.
     uniform = sample.rows is not None and sample.rows.weights is None
-    row_lams = (others.max(keepdims=True) if uniform else others)[:, None] * xp.maximum(lams, eps**3)
+    row_lams = (others.min(keepdims=True) if uniform else others)[:, None] * xp.maximum(lams, eps**3)
     if sample.may_have_free_columns:
         inverse = 1 / (spectrum.values + row_lams[..., None] * spectrum.penalised)  # (1 or m, L, r)
         shrunk = inverse * spectrum.penalised
@@ -70,31 +105,11 @@ def _held_out(family: RidgeFamily, lams: Array, block: Block) -> tuple[Array, Ar
     else:
         both = shrunk @ xp.concatenate([squared[..., None], images[..., None] * coordinates], axis=-1)
         extra_complement, extra_residual = both[..., 0], both[..., 1:]
-    if is_traced(sample.settings.penalty_factor, sample.settings.scales) and spectrum.directions is not None:
-        change = sample.l2_weights - stop_gradient(sample.l2_weights)
-        parts = stop_gradient((spectrum.directions * spectrum.values[:, None] ** 0.5, inverse, images, coordinates))
-        more_complement, more_residual = _penalty_change(change, *parts)
-        extra_complement, extra_residual = extra_complement + more_complement, extra_residual + more_residual
     extra_complement *= row_lams
     extra_complement += complement[:, None]
     extra_residual *= row_lams[..., None]
     extra_residual += residual[:, None]
-    return extra_residual, extra_complement
-
-
-@jax.custom_jvp
-def _penalty_change(
-    change: Array, directions: Array, inverse: Array, images: Array, coordinates: Array
-) -> tuple[Array, Array]:
-    """Zeros, whose derivative is what a `change` (p,) in the penalty weights adds for each unit of λ."""
-    zero = jnp.zeros((len(images), inverse.shape[1]), change.dtype)
-    return zero, zero[..., None] + jnp.zeros(coordinates.shape[1], change.dtype)
-
-
-@_penalty_change.defjvp
-def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    _, directions, inverse, images, coordinates = primals
-    with jax.default_matmul_precision("highest"):
-        influence = (images[:, None] * inverse) @ directions  # (m, L, p): of each row on z
-        residual = ((influence * tangents[0]) @ directions.T * inverse) @ coordinates
-        return _penalty_change(*primals), (influence**2 @ tangents[0], residual)
+    if changes is None:
+        return extra_residual, extra_complement
+    zeros = hat_derivatives.hat_change(changes, block, spectrum, coordinates, row_lams, sample.settings.fit_intercept)
+    return extra_residual + zeros[0], extra_complement + zeros[1]

@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, namespace, stop_gradient
 from jaxreg.core.control import fall_back
+from jaxreg.core.linalg import sd_from
 from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, is_zero, rank_noise
+from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns, stretch_of
 from jaxreg.solvers.conjugate import ridge_by_gradients
@@ -110,24 +112,29 @@ class RidgeFamily:
         return 0 if spectrum.directions is None else (spectrum.directions**2).sum(1) @ (1 / spectrum.values)
 
     def images(self, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
-        """For blocks of m rows: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k)."""
+        """For blocks of m rows: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k).
+
+        Their derivatives hold the directions and the means fixed.
+        """
         sample, spectrum = self.sample, self.spectrum
         if spectrum.images is not None and self.columns is not None:
             row_weights = self.columns.row_weights
-            yield row_weights, spectrum.images.T, self.columns.y * stop_gradient(row_weights)[:, None] ** 0.5
+            yield row_weights, spectrum.images.T, self.columns.y * row_weights[:, None] ** 0.5
             return
         assert sample.rows is not None and spectrum.directions is not None
         moments, xp = sample.moments, namespace(sample.rows.X)
-        mapping = (spectrum.directions / sample.scale).T / spectrum.values**0.5
-        for block in sample.rows.blocks(moments.origin, block_size):
-            row_weights = (
-                xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights
-            ) / moments.weight
-            root = stop_gradient(row_weights)[:, None] ** 0.5
+        mapping, offset = (spectrum.directions / sample.scale).T / spectrum.values**0.5, stop_gradient(moments.offset)
+        origin = moments.origin
+        if in_jax(mapping):  # or XLA centres X at once, and holds that copy while the factorisation makes its own
+            origin, block_size = RowVector(origin.x + 0 * stop_gradient(mapping[:, 0]), origin.y), len(sample.rows.y)
+        for block in sample.rows.blocks(origin, block_size):
+            weights = xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights
+            row_weights = weights / moments.weight
+            root = (sd_from(row_weights) if xp is not np else row_weights**0.5)[:, None]
             images = block.X @ mapping
-            images -= moments.offset.x @ mapping
+            images -= offset.x @ mapping
             images *= root
-            yield row_weights, stop_gradient(images), (block.y - moments.offset.y) * root
+            yield row_weights, images, (block.y - offset.y) * root
 
     def _by_gram(self) -> Spectrum:
         stretch, xp = self._stretch, namespace(self._stretch, self.sample.gram)

@@ -64,9 +64,8 @@ def _solve_sharing_work(sample: Sample, lam: Array, route: Route) -> tuple[Solve
         return _solve(rebuilt(arrays), lam, route)
 
     def together(arrays: Any, lams: Array) -> tuple[Solved, Flag]:
-        apart, poor = jax.vmap(single, (None, 0))(
-            arrays, lams
-        )  # unless a derivative needs the triangles, it never runs
+        # With many lanes only a derivative reads these factorisations, and XLA drops them if there is none.
+        apart, poor = jax.vmap(single, (None, 0))(arrays, lams)
         sample = rebuilt(arrays)
         if len(lams) < _MANY_LAMS or (sample.rows and 4 * len(lams) * len(sample.scale) < len(sample.rows.y)):
             return apart, poor

@@ -6,7 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, Count, Flag, Number, namespace, select, stop_gradient, take
+from jaxreg.core.arrays import (
+    Array,
+    Count,
+    Flag,
+    Number,
+    is_traced,
+    namespace,
+    select,
+    stop_gradient,
+    take,
+)
 from jaxreg.core.control import fall_back, sharing_work
 from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_factored, solve_positive
 from jaxreg.core.rank import is_full_rank
@@ -17,6 +27,7 @@ from jaxreg.solvers.columns import Columns, stretch_of
 from jaxreg.solvers.direct.spectrum import RidgeFamily, dual_system, most_condition
 from jaxreg.solvers.direct.tall import REFINABLE, ClosedForm
 from jaxreg.solvers.options import Route
+from jaxreg.solvers.undefined import without_derivative
 
 
 class _Solved(NamedTuple):
@@ -27,8 +38,10 @@ class _Solved(NamedTuple):
 
 
 def solve_wide(sample: Sample, lam: Array, route: Route) -> ClosedForm:
+    family = None
     if route.solver != "cholesky":
-        solved = _by_spectrum(sample, stop_gradient(lam), by_svd=route.solver == "svd")
+        family = RidgeFamily(sample, stop_gradient(lam), by_svd=route.solver == "svd")
+        solved = _at_one_lam(family, stop_gradient(lam))
     elif not route.traced:
         solved = _by_cholesky(sample, lam, route)
     else:
@@ -43,13 +56,30 @@ def solve_wide(sample: Sample, lam: Array, route: Route) -> ClosedForm:
         solved = sharing_work(single, together, arrays, stop_gradient(lam))
     z, free = solved.z, sample.varies & (lam * sample.l2_weights == 0)
     if route.traced:
-        z = derivatives.attach(sample, RIDGE, z[None], jnp.asarray(lam)[None], ~jnp.asarray(solved.undetermined))[0]
+        z = _with_derivatives(sample, solved, lam, family)
     suspects = select(free.any(), free, sample.varies)  # with none free, the penalty is lost in rounding
     return ClosedForm(sample.unscale(z), solved.error, solved.rank, suspects & solved.undetermined)
 
 
-def _by_spectrum(sample: Sample, lam: Array, by_svd: bool) -> _Solved:
-    return take(_along_spectrum(RidgeFamily(sample, lam, by_svd), namespace(lam).asarray(lam)[None]), 0)
+def _with_derivatives(sample: Sample, solved: _Solved, lam: Array, family: RidgeFamily | None) -> Array:
+    """The solution of least norm is smooth while it passes through every row, and is always linear in y."""
+    assert sample.rows is not None
+    smooth = ~jnp.asarray(solved.undetermined)
+    if not sample.may_have_free_columns:
+        smooth |= solved.rank == len(sample.rows.y) - sample.settings.fit_intercept
+    z = derivatives.attach(sample, RIDGE, solved.z[None], jnp.asarray(lam)[None], smooth)[0]
+    if family is None or not is_traced(sample.rows):
+        return z
+    spectrum, change = family.spectrum, sample.xty - stop_gradient(sample.xty)
+    assert spectrum.directions is not None
+    values = spectrum.values + stop_gradient(lam) * spectrum.penalised
+    in_y = solved.z + change @ spectrum.directions.T / values @ spectrum.directions
+    others = lam, sample.rows.X, sample.rows.weights, sample.settings.scales, sample.settings.penalty_factor
+    return jnp.where(smooth, z, without_derivative(in_y, others, unless=smooth))
+
+
+def _at_one_lam(family: RidgeFamily, lam: Array) -> _Solved:
+    return take(_along_spectrum(family, namespace(lam).asarray(lam)[None]), 0)
 
 
 def _along_spectrum(family: RidgeFamily, lams: Array) -> _Solved:
@@ -79,7 +109,7 @@ def _by_cholesky(sample: Sample, lam: Array, route: Route) -> _Solved:
 
     def careful() -> _Solved:
         # Eigenvalues would do no better than Cholesky, but a sparse X must not be made dense.
-        solved = _by_spectrum(sample, lam, by_svd=route.escalates and not columns.sparse)
+        solved = _at_one_lam(RidgeFamily(sample, lam, by_svd=route.escalates and not columns.sparse), lam)
         return jax.tree.map(lambda a, b: jnp.where(poor, a, b), solved, quick) if xp is jnp else solved
 
     return fall_back(poor & sample.valid, careful, lambda: quick)

@@ -22,7 +22,7 @@ from jaxreg.solvers.columns import Columns, positions, scattered
 from jaxreg.solvers.proximal.certificate import negligible_gap
 from jaxreg.status import Status
 
-_TRACED_SUPPORT, _HOST_SUPPORT = 512, 2048  # columns factorised at once, if there are fewer rows
+_SMALL_SUPPORT, _LARGE_SUPPORT = 512, 2048  # columns factorised at once, if there are fewer rows
 
 
 class DenseDesign(NamedTuple):
@@ -89,20 +89,21 @@ class _State(NamedTuple):
 def complete(problem: LeastSquares, points: Points, lams: Array, budget: Array, is_lasso: bool) -> Points:
     """Solve each of the points (k, L) that has not converged, in up to `budget` (k, L) steps. `lams` descend."""
     m, p = problem.y.shape[1], points.z.shape[-1]
+    most = min(p, max(4 * m, _LARGE_SUPPORT))
     if not in_jax(problem, points, lams):
-        return _complete(min(p, max(4 * m, _HOST_SUPPORT)), problem, points, lams, budget)
+        return _complete((most,), problem, points, lams, budget)
     # A traced step costs the same however few columns are in use, and a lasso never needs more than it has rows.
-    capacity = min(p, m + 1 if is_lasso else max(m + 1, _TRACED_SUPPORT))
-    return _complete_in_jax(capacity, problem, points, lams, budget)
+    capacities = {min(p, m + 1)} if is_lasso else {min(p, max(m + 1, _SMALL_SUPPORT)), most}
+    return _complete_in_jax(tuple(sorted(capacities)), problem, points, lams, budget)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _complete_in_jax(capacity: int, *arguments: Any) -> Points:
+def _complete_in_jax(capacities: tuple[int, ...], *arguments: Any) -> Points:
     # One problem at a time: see `fall_back` on batched factorisations.
-    return jax.custom_batching.sequential_vmap(functools.partial(_complete, capacity))(*arguments)
+    return jax.custom_batching.sequential_vmap(functools.partial(_complete, capacities))(*arguments)
 
 
-def _complete(capacity: int, problem: LeastSquares, points: Points, lams: Array, budget: Array) -> Points:
+def _complete(capacities: tuple[int, ...], problem: LeastSquares, points: Points, lams: Array, budget: Array) -> Points:
     xp, (k, length) = namespace(points.z), budget.shape
 
     def visit(previous: tuple[Array, Array], at: tuple[Points, Array, Array]) -> tuple[tuple[Array, Array], Points]:
@@ -117,7 +118,7 @@ def _complete(capacity: int, problem: LeastSquares, points: Points, lams: Array,
             astray = ~(point.gap <= negligible_gap(point.z.dtype) + problem.tol)
             start = xp.where(astray & last_needed & (step > 0), last_z, xp.where(xp.isfinite(point.z), point.z, 0))
             here = problem._replace(y=y, rss=rss, variance=variance, regulariser=regulariser)
-            return _solve(capacity, here, point._replace(z=start), allowed)
+            return _solve(capacities, here, point._replace(z=start), allowed)
 
         found = fall_back(needed, solved, lambda: point)
         return (found.z, needed), found
@@ -127,11 +128,11 @@ def _complete(capacity: int, problem: LeastSquares, points: Points, lams: Array,
     return jax.tree.map(lambda new, old: new.reshape(old.shape), found, points)
 
 
-def _solve(capacity: int, problem: LeastSquares, start: Points, budget: Array) -> Points:
+def _solve(capacities: tuple[int, ...], problem: LeastSquares, start: Points, budget: Array) -> Points:
     xp, p = namespace(start.z), len(start.z)
     limit, nobody = start.n_iter + xp.minimum(budget, 8 * p + 50), xp.zeros(p, bool)
     first = _State(start.z, xp.sign(start.z), nobody, nobody, np.False_, np.False_, start)
-    step = functools.partial(_step, capacity, problem)
+    step = functools.partial(_step, capacities, problem)
     return while_loop(lambda state: ~state.done & (state.result.n_iter < limit), step, first).result
 
 
@@ -201,9 +202,11 @@ def _direction(capacity: int, problem: LeastSquares, z: Array, sign: Array) -> _
     )
 
 
-def _step(capacity: int, problem: LeastSquares, state: _State) -> _State:
+def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> _State:
     z, sign, regulariser = state.z, state.sign, problem.regulariser
-    l1, l2, found = regulariser.l1, regulariser.l2, _direction(capacity, problem, z, sign)
+    small, *large = (functools.partial(_direction, capacity, problem, z, sign) for capacity in capacities)
+    found = fall_back((sign != 0).sum() > capacities[0], large[0], small) if large else small()
+    l1, l2 = regulariser.l1, regulariser.l2
     xp, eps, place = namespace(z), float(np.finfo(z.dtype).eps), np.arange(len(z))
 
     # Walk until a coefficient reaches zero. In a tie any may, on either side, and one that has just joined is first.

@@ -77,7 +77,7 @@ def _by_fista(operator: Operator, objective: Objective, schedule: Schedule, star
     # Its steps are weaker than sweeps, so it gets more: but not so many that none are left to finish with.
     stall_limit = jnp.maximum(stall_limit, 10 * jnp.minimum(stall_limit, schedule.max_iter // 20))
 
-    def solve_block(carry: Any, block: tuple[Array, Array]) -> tuple[Any, Array]:
+    def solve_block(carry: Any, block: tuple[Array, ...]) -> tuple[Any, Array]:
         start, top, curvature, stalled = carry
         allowed = (schedule.max_iter * ~stalled).astype(jnp.int32)
 

@@ -31,7 +31,7 @@ def solve_path(
 
     On a route that escalates, the solver gives up if it stalls, and leaves the rest of the way to `active_set`.
     """
-    on_host = not route.traced or not in_jax(operator, objective, schedule, start)
+    on_host = not (in_jax(operator) or (route.traced and in_jax(objective, schedule, start)))
     solver = "cd" if on_host and route.solver == "cd or fista" and has_cpu() else route.solver
     loop = fixed_set.compiled_path if route.operand == "fixed working set" else compiled_path
     table = loop(*_arguments(operator, objective, schedule, start, route, on_host), solver=solver)
