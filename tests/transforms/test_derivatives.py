@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
+from differences import assert_derivatives
 from problems import gaussian, reference_ridge, some_weights
 
 import jaxreg
@@ -15,7 +15,7 @@ SHAPES = [(30, 6), (12, 20)]
 
 @pytest.fixture(autouse=True, scope="module")
 def quick_to_compile():
-    """Each check compiles several programs and runs them once."""
+    """These programs take far longer to compile than to run."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
@@ -25,10 +25,6 @@ def quick_to_compile():
 def float64():
     with jax.enable_x64(True):
         yield
-
-
-def check(function, *arguments, order=1, modes=("fwd", "rev"), step=1e-6):
-    check_grads(jax.jit(function), tuple(map(jnp.asarray, arguments)), order, modes, eps=step, atol=1e-5, rtol=1e-5)
 
 
 def problem(shape):
@@ -41,12 +37,14 @@ def test_ols(method, fit_intercept):
     def fit(X, y, w):
         return jaxreg.ols(X, jnp.c_[y, y**2], sample_weight=w, method=method, fit_intercept=fit_intercept).params
 
-    check(fit, *problem(SHAPES[0])[:3])
+    assert_derivatives(fit, *problem(SHAPES[0])[:3])
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ridge(shape):
-    check(lambda X, y, w, lam, f: jaxreg.ridge(X, y, lam, sample_weight=w, penalty_factor=f).params, *problem(shape))
+    assert_derivatives(
+        lambda X, y, w, lam, f: jaxreg.ridge(X, y, lam, sample_weight=w, penalty_factor=f).params, *problem(shape)
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -56,7 +54,7 @@ def test_ridge_to_second_order(shape):
     def total(t):
         return jaxreg.ridge(X + t[0] * X**2, y + t[1] * y**2, lam + t[2], sample_weight=w + t[3]).coef.sum()
 
-    check(jax.grad(total), np.zeros(4), modes=["fwd"])
+    assert_derivatives(jax.grad(total), np.zeros(4), modes=["fwd"])
 
 
 @pytest.mark.parametrize(("shape", "options"), [(SHAPES[0], {}), (SHAPES[0], {"positive": True}), (SHAPES[1], {})])
@@ -64,13 +62,15 @@ def test_elastic_net(shape, options):
     def fit(X, y, w, lam, f, ratio):
         return jaxreg.elastic_net(X, y, lam, ratio, sample_weight=w, penalty_factor=f, **options).params
 
-    check(fit, *problem(shape), 0.8)
+    assert_derivatives(fit, *problem(shape), 0.8)
 
 
 def test_path_moves_with_its_automatic_grid():
     X, y, *_ = problem(SHAPES[0])
     factor = np.r_[0, np.ones(5)]
-    check(lambda X, y: jaxreg.path(X, y, 4, penalty_factor=factor, tol=1e-13).coef[1:], X, y, modes=["rev"])
+    assert_derivatives(
+        lambda X, y: jaxreg.path(X, y, 4, penalty_factor=factor, tol=1e-13).coef[1:], X, y, modes=["rev"]
+    )
 
 
 @pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
@@ -84,7 +84,9 @@ def test_without_jit_and_with_numpy_data_closed_over(fit, shape):
 @pytest.mark.parametrize("design", [[[1, 1], [1, -1], [-1, 1], [-1, -1]], np.eye(4, 2)])
 @pytest.mark.parametrize("method", ["auto", "svd"])
 def test_tied_singular_values(design, method):
-    check(lambda X: jaxreg.ols(X, jnp.array([1.0, 4, -2, 3]), method=method).coef.sum(), np.array(design, float))
+    assert_derivatives(
+        lambda X: jaxreg.ols(X, jnp.array([1.0, 4, -2, 3]), method=method).coef.sum(), np.array(design, float)
+    )
 
 
 def test_ridge_with_awkward_data():
@@ -95,7 +97,7 @@ def test_ridge_with_awkward_data():
     for standardize, cases in [(True, [(duplicated, y), (X, 0 * y)]), (False, [(constant, y)])]:
         fit = jax.jit(lambda X, y, lam, s=standardize: jaxreg.ridge(X, y, lam, sample_weight=w, standardize=s).params)
         for case in cases:
-            check(fit, *case, 0.2)
+            assert_derivatives(fit, *case, 0.2)
 
 
 @pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
@@ -113,7 +115,9 @@ def test_zero_weight(fit, shape):
 
 def test_error_on_a_summary():
     X, y, *_ = problem(SHAPES[0])
-    check(lambda X, y, b: jaxreg.summarize([(X, y)]).mean_squared_error(jaxreg.Params(b, 1.0)), X, y, np.ones(6))
+    assert_derivatives(
+        lambda X, y, b: jaxreg.summarize([(X, y)]).mean_squared_error(jaxreg.Params(b, 1.0)), X, y, np.ones(6)
+    )
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.RankWarning")
@@ -136,7 +140,7 @@ def test_rank_deficient_least_squares_has_a_derivative_in_y_alone(shape, method)
 
 
 def test_least_squares_through_every_row_has_all_its_derivatives():
-    check(lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params, *problem(SHAPES[1])[:3])
+    assert_derivatives(lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params, *problem(SHAPES[1])[:3])
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -148,7 +152,7 @@ def test_cross_validation_error(shape, l1_ratio, folds):
         options = {"sample_weight": w, "penalty_factor": factor, "tol": 1e-13}
         return jaxreg.cross_validate(X, y, lams, l1_ratio, folds, **options).mean_error
 
-    check(error, np.array([0.3, 0.05]), factor, modes=["rev"])
+    assert_derivatives(error, np.array([0.3, 0.05]), factor, modes=["rev"])
 
 
 def test_cross_validation_error_in_the_data():
@@ -157,7 +161,7 @@ def test_cross_validation_error_in_the_data():
     def error(X, y, w, folds=3):
         return jaxreg.cross_validate(X, y, [0.3], 0.0, folds, sample_weight=w).mean_error[0]
 
-    check(error, X, y, w, modes=["rev"])
+    assert_derivatives(error, X, y, w, modes=["rev"])
 
 
 def leave_one_out(X, y, w, lams=(0.3, 1e-3), **options):
@@ -175,20 +179,22 @@ def leave_one_out(X, y, w, lams=(0.3, 1e-3), **options):
 )
 def test_leave_one_out_in_the_data(shape, options, mode):
     X, y, w, *_ = problem(shape)
-    check(lambda X, y, w: leave_one_out(X, y, w, **options), X, np.c_[y, np.sin(y)], w, modes=[mode])
+    assert_derivatives(lambda X, y, w: leave_one_out(X, y, w, **options), X, np.c_[y, np.sin(y)], w, modes=[mode])
 
 
 def test_leave_one_out_with_a_free_column_and_a_row_of_leverage_one():
     X, y, *_ = problem(SHAPES[0])
     X[:, 5] = np.arange(30) == 4
-    check(lambda X: leave_one_out(X, y, None, penalty_factor=np.r_[0, np.ones(5)]), X, modes=["rev"], step=1e-7)
+    assert_derivatives(
+        lambda X: leave_one_out(X, y, None, penalty_factor=np.r_[0, np.ones(5)]), X, modes=["rev"], step=1e-7
+    )
 
 
 def test_leave_one_out_by_chunks():
     X, y = gaussian(3001, 30)
     X[:, 5], w, lams = np.arange(3001) == 2900, np.linspace(0.5, 2, 3001), np.geomspace(1, 1e-7, 100)
     np.testing.assert_allclose(jax.jit(leave_one_out)(X, y, w, lams), leave_one_out(X, y, w, lams), rtol=1e-9)
-    check(lambda X, y, w: leave_one_out(X, y, w, lams[:50])[0].sum(), X, y, w, modes=["rev"])
+    assert_derivatives(lambda X, y, w: leave_one_out(X, y, w, lams[:50])[0].sum(), X, y, w, modes=["rev"], step=1e-7)
 
 
 def test_leave_one_out_keeps_its_float32_gradient_on_wide_data_at_a_small_lam():
@@ -219,5 +225,5 @@ def test_rows_long_enough_to_go_by_chunks(weighted):
         return jaxreg.ridge(X, y, 0.1, sample_weight=weights).coef
 
     np.testing.assert_allclose(jax.jit(fit)(X, y), reference_ridge(X, y, 0.1, weights)[0], atol=1e-10)
-    check_grads(jax.jit(fit), (X, y), order=1, eps=1e-3)
+    assert_derivatives(fit, X, y, step=1e-3)
     jax.export.export(jax.jit(fit), platforms=["cuda", "tpu"])(X, y)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from jax.test_util import check_grads
+from differences import assert_derivatives
 from problems import gaussian, reference_ridge, some_weights
 
 import jaxreg
@@ -78,17 +78,16 @@ def test_float32_stays_float32_where_float64_is_on(x64):
 
 
 def test_derivatives_in_the_data_and_the_penalty_match_finite_differences(x64):
-    @jax.jit
     def solution(X, y, weights, lam, l1_ratio, factor):
         return train(X, y, lam, l1_ratio, sample_weight=weights, penalty_factor=factor, tol=1e-13).params
 
     arguments = X, y, WEIGHTS + 0.1, 0.9, 0.8, np.linspace(0.5, 2, 4)
     assert 0 < np.count_nonzero(solution(*arguments).coef) < 4
-    check_grads(solution, arguments, order=1, modes=["rev"], eps=1e-5)
+    assert_derivatives(solution, *arguments, modes=["rev"], step=1e-5)
 
 
 def assert_slopes(function, *arguments):
-    """As `check_grads`, but for each argument apart and with one compilation."""
+    """As `assert_derivatives`, but for each argument apart."""
     both = jax.jit(jax.value_and_grad(lambda arguments: function(*arguments)))
     for i, slope in enumerate(both(arguments)[1]):
         step = 1e-6 * np.random.default_rng(i).standard_normal(np.shape(arguments[i]))

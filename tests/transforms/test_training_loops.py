@@ -127,7 +127,7 @@ def test_a_row_of_weight_zero_may_hold_anything(name, shape):
     expected = FITS[name](X, y, None)
     assert_allclose(FITS[name](*masked), expected, rtol=1e-6, atol=1e-9)
     assert_allclose(jax.jit(lambda w: FITS[name](*masked[:2], w))(masked[2]), expected, rtol=2e-3, atol=2e-4)
-    moving = (1,) if name == "loo" else (0, 1, 2)
+    moving = (0, 1) if name == "loo" else (0, 1, 2)  # it has no derivative in a weight of zero
     gradient = jax.jit(jax.grad(lambda *data: FITS[name](*data).sum(), moving))
     ordinary = np.r_[X[:5], X], np.r_[y[:5], y], masked[2]
     for found, clean in zip(gradient(*masked), gradient(*ordinary), strict=True):

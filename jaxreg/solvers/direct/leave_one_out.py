@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, namespace, stop_gradient
 from jaxreg.data.reduction import row_axes
 from jaxreg.solvers.direct import hat_derivatives
 from jaxreg.solvers.direct.blocks import Block, over_rows, reduce_chunks
@@ -49,7 +49,7 @@ def _combined(total: _Totals, part: _Totals) -> _Totals:
     return total[0] + part[0], total[1] + part[1], namespace(part[2]).fmax(total[2], part[2])
 
 
-def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], interpolates: Array) -> Any:
+def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], interpolates: Flag) -> Any:
     """Make NaN the derivatives that `hat_derivatives` does not give, and those that do not exist."""
     rows, settings = family.sample.rows, family.sample.settings
     assert rows is not None

@@ -125,9 +125,9 @@ class RidgeFamily:
         moments, xp = sample.moments, namespace(sample.rows.X)
         mapping, offset = (spectrum.directions / sample.scale).T / spectrum.values**0.5, stop_gradient(moments.offset)
         origin = moments.origin
-        if in_jax(mapping):  # or XLA centres X at once, and holds that copy while the factorisation makes its own
-            origin, block_size = RowVector(origin.x + 0 * stop_gradient(mapping[:, 0]), origin.y), len(sample.rows.y)
-        for block in sample.rows.blocks(origin, block_size):
+        if not sample.rows.on_host:  # or XLA centres X at once, and holds that copy while QR makes its own
+            origin = RowVector(origin.x + 0 * stop_gradient(mapping[:, 0]), origin.y)
+        for block in sample.rows.blocks(origin, len(sample.rows.y) if in_jax(mapping) else block_size):
             weights = xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights
             row_weights = weights / moments.weight
             root = (sd_from(row_weights) if xp is not np else row_weights**0.5)[:, None]

@@ -73,10 +73,8 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
         capacity, limit = (min(3 * n // 2, 1536), max(4 * n, 2048)) if p > n else (_SMALLEST, p // 3)
     chosen = kind(columns, _capacity(capacity, p))
     # The set is revised between the points of the approach too, so they are listed here.
-    halvings = (schedule.top * 0.5**i for i in itertools.count(1))
-    approach = np.fromiter(
-        itertools.takewhile(lambda lam: is_on_the_way(lam, schedule.lams[0], schedule.top), halvings), float
-    )
+    halvings = (float(schedule.top) * 0.5**i for i in itertools.count(1))
+    approach = list(itertools.takewhile(lambda lam: is_on_the_way(lam, schedule.lams[0], schedule.top), halvings))
     lams, aims = np.r_[approach, schedule.lams], np.r_[np.full(len(approach), APPROACH_TOL), schedule.aims]
     count = len(lams)
     solved = PathSolution(np.zeros((count, p)), np.zeros(count), np.zeros(count, bool), np.zeros(count, np.int32))
