@@ -5,7 +5,7 @@ columns Z. The optimiser moves an *iterate* of the same shape, which a `Precondi
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,9 @@ class Examples(NamedTuple):
         """These rows, weighted so that their loss is an unbiased estimate of that on all rows."""
         mesh = jax.typeof(self.Z).sharding.mesh
         everywhere = jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
-        Z, y, weights = (jnp.asarray(rows).at[index].get(out_sharding=everywhere) for rows in self[:3])
+        # The indices are a permutation of the rows, and checking them would take a third of each step.
+        unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        Z, y, weights = (jnp.asarray(rows).at[index].get(out_sharding=everywhere, **unchecked) for rows in self[:3])
         return Examples(Z, y, weights * (len(self.y) / len(index)), self.centre)
 
 
