@@ -17,6 +17,10 @@ _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64
 _ONES = np.ones(4096)
 
+# glibc hands freed memory back to the system once there is twice as much as the largest array yet freed (mallopt(3)).
+# Until one this large has been, each block's arrays are paged in afresh, which can triple the time of a pass.
+np.empty(8 * _BLOCK_ELEMENTS)
+
 
 @stored
 @jax.tree_util.register_dataclass

@@ -64,16 +64,20 @@ def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], i
 def _totals(
     family: RidgeFamily, lams: Array, per_target: bool, coordinates: Array, changes: Changes | None, block: Block
 ) -> _Totals:
-    residual, complement = _held_out(family, lams, block, coordinates, changes)
-    xp, k = namespace(complement), residual.shape[-1]
+    squares, complement = _held_out(family, lams, block, coordinates, changes)
+    xp, k = namespace(complement), squares.shape[-1]
     error: Any = 0
-    squares = (residual / complement[..., None]) ** 2
+    # In place, so that a NumPy block stays in the cache.
+    squares /= complement[..., None]
+    squares **= 2
     if block.uncertainty is not None:  # at λ = 0 nothing is added to 1 − leverage, and its limit is what is wanted
         error = stop_gradient((block.uncertainty[:, None] / complement).max(axis=0) * (lams > 0))
     if not per_target:
         squares = squares[..., 0] if k == 1 else xp.einsum("mlk->ml", squares) / k
     weights = namespace(block.row_weights).where(block.row_weights > 0, block.row_weights, 1)
-    return squares.sum(0), over_rows(1 / weights, squares**2), error
+    total = squares.sum(0)
+    squares **= 2
+    return total, over_rows(1 / weights, squares), error
 
 
 def _held_out(
