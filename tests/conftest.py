@@ -5,8 +5,14 @@ import pytest
 
 # Test workers fill the cores already, and BLAS threads that wait for a busy core slow QR a hundredfold.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# For the same reason, XLA gains nothing by splitting a program to compile its parts on several threads.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+_QUICK_TO_COMPILE = (
+    # For the same reason, XLA gains nothing by splitting a program to compile its parts on several threads.
+    "--xla_cpu_parallel_codegen_split_count=1",
+    # Compiling is most of the suite's time, and jax 0.10's older code generator halves it. jax 0.12 ignores this, and
+    # so tests the default one. To do that on 0.10, set XLA_FLAGS to an empty string.
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
+os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
 
 
 @pytest.fixture(scope="session")
