@@ -308,3 +308,16 @@ def test_coefficients_that_float32_cannot_hold_are_refused():
     with pytest.raises(ValueError, match="too large for float32"):
         jaxreg.ols(jnp.asarray(X), 1e60 * y)
     assert jax.jit(lambda lam: jaxreg.ridge(1e-30 * X, 1e15 * y, lam))(0.1).status == Status.INVALID_INPUT
+
+
+@pytest.mark.parametrize("common", [1, 2])
+def test_float32_fista_converges_on_wide_columns_with_a_common_factor(common):
+    """The first trial steps overflow, and the last safe ones are lost in the rounding of the coefficients."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 300)) + common * rng.normal(size=(30, 1))
+    Y = X[:, :10] @ rng.normal(size=(10, 16))
+    fit = jax.jit(jaxreg.lasso, static_argnames="method")(X, Y, 0.5, method="fista")
+    assert fit.status == Status.CONVERGED
+    assert fit.n_iter < 5000
+    expected = Lasso(0.5, tol=1e-12, max_iter=10**6).fit(X / X.std(0), Y).predict(X / X.std(0))
+    assert_allclose(fit.predict(X), expected, atol=1e-3 * Y.std())

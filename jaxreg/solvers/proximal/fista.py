@@ -58,12 +58,16 @@ def solve(
         change, velocity = new - ahead, new - before
 
         # If the steps were too long, the direction in which they are unstable has come to dominate the change.
-        bend, length, alignment = reductions([change * operator.times(change), change**2, change * velocity])
-        too_long = ~(bend <= state.curvature * length)
+        terms = [change * operator.times(change), change**2, change * velocity, new**2]
+        bend, length, alignment, size = reductions(terms)
+        too_long = ~((bend <= state.curvature * length) & (length < jnp.inf))  # both sides may have overflowed
         measured = jnp.nan_to_num(1.2 * bend / length, nan=64 * state.curvature, posinf=64 * state.curvature)
         streak = restarted(state.streak + count, alignment)
         certificate = objective.certify(new, operator.times(new))
-        moved = _State(new, new + momentum(streak) * velocity, streak, state.curvature, excess, certificate, 0 * count)
+        # Steps that are lost in the rounding of z would never end. Near the solution, longer ones are usually safe.
+        is_lost = length < jnp.finfo(new.dtype).eps ** 2 * size
+        curvature = jnp.where(is_lost, jnp.maximum(state.curvature / 2, 1), state.curvature)
+        moved = _State(new, new + momentum(streak) * velocity, streak, curvature, excess, certificate, 0 * count)
         again = state._replace(ahead=state.z, streak=0 * streak, curvature=jnp.maximum(measured, 1.3 * state.curvature))
         state_after = jax.tree.map(functools.partial(jnp.where, too_long), again, moved)
         return state_after._replace(n_iter=state.n_iter + count)
