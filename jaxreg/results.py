@@ -103,11 +103,17 @@ class Fit(_Solution):
         feature_names: The columns of X, if it was a data frame.
         target_names: The columns of y, if it was a data frame of several.
         loss_history: From `train`: the objective after each step.
+        validation_history: From `train` with `validation`: the loss on those rows as training went on.
+        coef_history: From `train` with `keep_path`: the coefficients after each step.
         state: From `train`: what `init=fit` resumes.
+        scale: From `huber`: the scale of the residuals, in the shape of the intercept.
     """
 
     loss_history: Array | None = None
+    validation_history: Array | None = None
+    coef_history: Array | None = None
     state: Any = None
+    scale: Array | None = None
 
     def __repr__(self) -> str:
         return _describe(self, "coef", "intercept", "status", "n_iter", "optimality", "rank", "feature_names")
