@@ -22,7 +22,9 @@ def features(layer: Layer, X: np.ndarray) -> jax.Array:
 @jax.jit
 def loss(layer: Layer, X: np.ndarray, y: np.ndarray) -> jax.Array:
     """Fit the head on the support rows, and judge it on these."""
-    head = jaxreg.ridge(features(layer, support[0]), support[1], jnp.exp(layer["log_lam"]))
+    # Learnt features already share a scale. Standardising would blow up a unit that is nearly dead on the support
+    # rows, as ReLU units often are, and its huge coefficient would ruin any other row on which it fires.
+    head = jaxreg.ridge(features(layer, support[0]), support[1], jnp.exp(layer["log_lam"]), standardize=False)
     return jaxreg.losses.mse(head, features(layer, X), y)
 
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.checks.frames import as_matrix, as_targets, require_finite
+from jaxreg.checks.frames import as_matrix, as_rows, as_targets, require_finite
 from jaxreg.checks.labels import Names, is_sparse, require_aligned, wrapped
 from jaxreg.checks.weights import clear_masked_rows, read_weights
 from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, take
 from jaxreg.core.console import encodable
 from jaxreg.core.execution import fused, precise
+from jaxreg.core.pytrees import checkpointable
 from jaxreg.prediction import Centre, predict
 from jaxreg.status import Status
 
@@ -51,25 +52,27 @@ class _Solution:
         """X·coef + intercept.
 
         Args:
-            X: (n, p) rows, or (n,) for a model of one column. A data frame is matched by name.
+            X: (…, p) rows, or one row as (p,). For a model of one column, (n,) is n rows. A data frame is matched
+                by name.
 
         Returns:
-            (n,) or (n, k), after any leading λ or `vmap` axes.
+            (…,) or (…, k), after any leading λ or `vmap` axes.
 
         Raises:
             ValueError: If X has other columns than those fitted, or holds NaN or infinity.
         """
-        X = as_matrix(X, self.feature_names)
-        p = self.coef.shape[-1]
-        if X.shape[1] != p:
-            hint = ": give one row as shape (1, p)" if X.shape == (p, 1) else ""
-            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {p}{hint}")
+        X, rows = as_rows(X, self.coef.shape[-1], self.feature_names)
+        if X.shape[1] != self.coef.shape[-1]:
+            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}")
         if is_sparse(X) and is_traced(self.coef):
             raise ValueError("predicting from a sparse X is not possible under a JAX transform")
-        xp = namespace(values := predict(self, X))
+        xp, leading = namespace(values := predict(self, X)), np.ndim(self.status)
         if not is_traced(values) and not xp.isfinite(values).all():
             require_finite(X, "X", self.feature_names)
-        return xp.moveaxis(values, 0, np.ndim(self.status))
+        values = xp.moveaxis(values, 0, leading)
+        if len(rows) != 1:
+            values = values.reshape(values.shape[:leading] + rows + values.shape[leading + 1 :])[()]
+        return values
 
     @precise
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
@@ -85,11 +88,35 @@ class _Solution:
         """
         return score(self, self.predict, X, y, sample_weight, self.feature_names)
 
+    def __len__(self) -> int:
+        if not np.ndim(self.status):
+            raise TypeError("this is a single fit: only a path or a batch of fits has a length and can be indexed")
+        return len(self.status)
 
-@jax.tree_util.register_dataclass
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Fit":
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) > np.ndim(self.status) or any(each is ... for each in parts):
+            raise IndexError(f"only the leading axes of fits can be indexed, and here they are {np.shape(self.status)}")
+        if not is_traced(index):
+            np.broadcast_to(0, self.status.shape)[index]  # raises for an index out of range, which JAX would clamp
+        fit = take(self._as_fit(), index)
+        fit = dataclasses.replace(fit, status=named(fit.status))
+        return with_source(fit) if self.centre and self.centre.came_with(self.coef, self.intercept) else fit
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
+
+    def _as_fit(self) -> Any:
+        return self
+
+
+@checkpointable
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(_Solution):
-    """One fitted model, in the user's units. Under `vmap` every array gains the leading axis.
+    """One fitted model, in the user's units. Under `vmap` every array gains a leading axis, which `fits[i]` indexes.
 
     Attributes:
         coef: (p,), or (k, p) for k targets.
@@ -119,7 +146,7 @@ class Fit(_Solution):
         return _describe(self, "coef", "intercept", "status", "n_iter", "optimality", "rank", "feature_names")
 
 
-@jax.tree_util.register_dataclass
+@checkpointable
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Path(_Solution):
     """A fit for each λ. `path[i]` is a `Fit`.
@@ -133,25 +160,14 @@ class Path(_Solution):
 
     lams: Array
 
-    def __len__(self) -> int:
-        return len(self.lams)
-
-    def __getitem__(self, index: Any) -> Fit:
-        if isinstance(index, int) and not -len(self) <= index < len(self):  # JAX would clamp it
-            raise IndexError(f"index {index} is out of range for a path of {len(self)} fits")
-        fit = Fit(**{each.name: getattr(self, each.name) for each in dataclasses.fields(_Solution)})
-        fit = take(fit, index)
-        fit = dataclasses.replace(fit, status=named(fit.status))
-        return with_source(fit) if self.centre and self.centre.came_with(self.coef, self.intercept) else fit
-
-    def __iter__(self) -> Iterator[Fit]:
-        return (self[i] for i in range(len(self)))
+    def _as_fit(self) -> Fit:
+        return Fit(**{each.name: getattr(self, each.name) for each in dataclasses.fields(_Solution)})
 
     def __repr__(self) -> str:
         return _describe(self, "lams", "coef", "status", "feature_names")
 
 
-@jax.tree_util.register_dataclass
+@checkpointable
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CrossValidation:
     """Held-out error along `lams`, and the fits on all rows at the λ that it picks.

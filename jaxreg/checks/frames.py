@@ -1,5 +1,6 @@
 """Turn what users pass (lists, arrays, data frames, sparse matrices) into arrays of real numbers."""
 
+import math
 import sys
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxreg.checks.labels import (
     as_frame,
     column_names,
     describe_columns,
+    in_column_order,
     is_sparse,
     positions_of,
     target_names,
@@ -22,6 +24,8 @@ from jaxreg.core.arrays import Array, Matrix
 
 def as_numbers(value: Any, name: str) -> Array:
     """A real array in its own dtype, without a copy where possible."""
+    if isinstance(value, float):
+        return np.asarray(value)
     if type(value) is not np.ndarray and not isinstance(value, jax.Array) and not is_sparse(value):
         value = _to_array(value, name)
     if value.dtype.kind == "O":
@@ -89,6 +93,17 @@ def as_matrix(X: Any, names: Names = None) -> Array:
         X = X.tocsr(copy=True)
         X.sum_duplicates()  # in X's own type, as `toarray` does: True twice is True
     return X.reshape(X.shape[0], 1) if X.ndim == 1 else X
+
+
+def as_rows(X: Any, p: int, names: Names = None) -> tuple[Array, tuple[int, ...]]:
+    """X (…, p) as a matrix, and its shape without the columns: () for one row. If p is 1, (n,) is n rows."""
+    if len(getattr(X, "shape", ())) != 2 and (p > 1 or as_frame(X, "X") is None):
+        X = as_numbers(in_column_order(X, names, "X"), "X")
+        if X.ndim != 1 or p > 1:
+            shape = X.shape or (1,)
+            return as_matrix(X.reshape(math.prod(shape[:-1]), shape[-1])), shape[:-1]
+    X = as_matrix(X, names)
+    return X, X.shape[:1]
 
 
 def as_targets(y: Any, names: Names = None) -> Array:
