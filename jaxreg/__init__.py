@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from jaxreg.fitting.closed_form import ridge as ridge
     from jaxreg.fitting.l1 import elastic_net as elastic_net
     from jaxreg.fitting.l1 import lasso as lasso
+    from jaxreg.fitting.many.fits import Fits as Fits
+    from jaxreg.fitting.many.groups import by_group as by_group
+    from jaxreg.fitting.many.windows import rolling as rolling
     from jaxreg.fitting.paths import path as path
     from jaxreg.fitting.training import train as train
     from jaxreg.fitting.validation import cross_validate as cross_validate
@@ -59,6 +62,9 @@ _EXPORTS = {
     "comparison.solvers": ("compare",),
     "comparison.table": ("Comparison",),
     "fitting.l1": ("elastic_net", "lasso"),
+    "fitting.many.fits": ("Fits",),
+    "fitting.many.groups": ("by_group",),
+    "fitting.many.windows": ("rolling",),
     "fitting.paths": ("path",),
     "statistics.regression_table": ("Inference",),
     "fitting.training": ("train",),

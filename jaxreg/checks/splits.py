@@ -55,15 +55,27 @@ def read_folds(folds: Any, n: int, seed: int) -> Splits:
     return _from_labels(np.asarray(folds), n)
 
 
+def encode_labels(labels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in sorted order, and (n,) the position among them of each row's."""
+    try:
+        if labels.dtype.kind in "OU":  # sorting every row's text takes ten times as long as hashing it
+            rows = labels.tolist()
+            position = {label: j for j, label in enumerate(sorted(set(rows)))}
+            names, codes = np.fromiter(position, object), np.fromiter(map(position.__getitem__, rows), int, len(rows))
+        else:
+            names, codes = np.unique(labels, return_inverse=True)
+        missing = (names != names) | np.equal(names, None)  # type: ignore[call-overload]
+    except TypeError:
+        raise ValueError(f"{name} has labels that are missing or of mixed types") from None
+    if missing.any():
+        raise ValueError(f"{name} has a missing label at row {np.argmax(missing[codes])}")
+    return names, codes
+
+
 def _from_labels(labels: np.ndarray, n: int) -> Splits:
     if labels.shape != (n,):
         raise ValueError(f"folds must be a count, (train, test) pairs, or {n} labels, but has shape {labels.shape}")
-    try:
-        names, labels = np.unique(labels, return_inverse=True)
-    except TypeError:
-        raise ValueError("folds has labels that are missing or of mixed types") from None
-    if (names != names).any():
-        raise ValueError(f"folds has a missing label at row {np.argmax((names != names)[labels])}")
+    names, labels = encode_labels(labels, "folds")
     if len(names) < 2:
         raise ValueError("folds must have at least 2 different labels")
     return Splits(labels, len(names))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
@@ -41,6 +42,13 @@ def scan(step: Callable[[Any, Any], tuple[Any, T]], carry: Any, inputs: Any) -> 
         carry, output = step(carry, take(inputs, index))
         outputs.append(output)
     return stack(outputs)
+
+
+def fold(step: Callable[[T, Any], T], carry: T, inputs: np.ndarray) -> T:
+    """The last carry of `lax.scan`, which is a Python loop for NumPy arrays."""
+    if in_jax(carry) and len(inputs):
+        return lax.scan(lambda carry, each: (step(carry, each), None), carry, inputs)[0]
+    return functools.reduce(step, inputs, carry)
 
 
 def fall_back(needed: Flag, careful: Callable[[], T], quick: Callable[[], T]) -> T:

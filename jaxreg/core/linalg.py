@@ -32,14 +32,14 @@ def cholesky(matrix: Array) -> Array:
 
 
 def solve_triangle(triangle: Array, rhs: Array, transpose: bool = False) -> Array:
-    """T⁻¹·rhs, or T⁻ᵀ·rhs, for upper triangular T (p, p) and rhs (p, k)."""
+    """T⁻¹·rhs, or T⁻ᵀ·rhs, for upper triangular T (…, p, p) and rhs (…, p, k)."""
     if namespace(triangle, rhs) is jnp:
         triangle, rhs = jnp.asarray(triangle), jnp.asarray(rhs)
         return lax.linalg.triangular_solve(triangle, rhs, left_side=True, transpose_a=transpose)
     # NumPy has no triangular solve, but LU of an upper triangle is plain back substitution.
-    if len(triangle) <= _LEAF:
+    if len(triangle) <= _LEAF or triangle.ndim > 2:
         if transpose:
-            return np.linalg.solve(triangle.T[::-1, ::-1], rhs[::-1])[::-1]
+            return np.linalg.solve(triangle.mT[..., ::-1, ::-1], rhs[..., ::-1, :])[..., ::-1, :]
         return np.linalg.solve(triangle, rhs)
     half = len(triangle) // 2
     first, corner, second = triangle[:half, :half], triangle[:half, half:], triangle[half:, half:]

@@ -48,15 +48,15 @@ def null_space(r: Array, noise: Array) -> tuple[Array, Array]:
     """Unit vectors (p, p) that span the zero combinations, then zero columns; and (p,) the lengths of their images.
 
     `r` is the triangular factor. Dividing it by `noise` turns the rule into a cutoff of 1 on singular values.
-    Entries are exactly zero for a column that takes no part.
+    Entries are exactly zero for a column that takes no part. All arrays may have leading axes.
     """
     xp = namespace(r, noise)
-    _, singular, vt = xp.linalg.svd(r / noise, full_matrices=False)
+    _, singular, vt = xp.linalg.svd(r / noise[..., None, :], full_matrices=False)
     null = singular <= 1
     # Noise turns a null vector towards each other singular vector, by one over its singular value.
-    error = xp.linalg.norm(vt.T * (~null / xp.maximum(singular, 1)), axis=1)
-    takes_part = xp.linalg.norm(vt.T * null, axis=1) > xp.minimum(4 * error, 1e-3)
-    basis = (vt.T * null * takes_part[:, None])[:, ::-1] / noise[:, None]
-    length = xp.linalg.norm(basis, axis=0)
+    error = xp.linalg.norm(vt * (~null / xp.maximum(singular, 1))[..., None], axis=-2)
+    takes_part = xp.linalg.norm(vt * null[..., None], axis=-2) > xp.minimum(4 * error, 1e-3)
+    basis = (vt * null[..., None]).mT[..., ::-1] * (takes_part / noise)[..., None]
+    length = xp.linalg.norm(basis, axis=-2)
     length = xp.where(length > 0, length, 1)
-    return basis / length, (singular * null)[::-1] / length
+    return basis / length[..., None, :], (singular * null)[..., ::-1] / length

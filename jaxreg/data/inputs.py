@@ -98,7 +98,7 @@ def _device_rows(
     for array, name, columns in zip((X, y), "Xy", names, strict=True):
         if not in_jax(array):
             require_finite(array, name, columns)
-    (X, shift), (y, y_shift) = _rounded(X, dtype, may_shift[0]), _rounded(y.reshape(len(y), -1), dtype, may_shift[1])
+    (X, shift), (y, y_shift) = rounded(X, dtype, may_shift[0]), rounded(y.reshape(len(y), -1), dtype, may_shift[1])
     if weights is not None:
         weights = weights.astype(dtype) if in_jax(weights) else np.asarray(weights, dtype)
     rows = Rows(jnp.asarray(X), y, weights)
@@ -110,7 +110,7 @@ def _device_rows(
     return rows, shift, y_shift
 
 
-def _rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array | None]:
+def rounded(matrix: Array, dtype: Any, may_shift: bool) -> tuple[Array, Array | None]:
     """The matrix in `dtype`, and what was first taken from its columns: float32 is too coarse for timestamps."""
     if may_shift and dtype == np.float32 and not in_jax(matrix):
         shift = offset_of(matrix := np.asarray(matrix, float))

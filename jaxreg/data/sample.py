@@ -1,10 +1,12 @@
 """A set of rows as the solvers see it: centred, and with every column scaled to unit sd."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import Names
@@ -16,7 +18,7 @@ from jaxreg.data.factor import Factor, extend
 from jaxreg.data.inputs import check_moments, require_square_fits
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.reduction import factor_of, moments_of
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.penalties.regulariser import Regulariser
 
 
@@ -71,6 +73,41 @@ class Sample:
         factor = None if self.rows else self.factorise(self.centred, False)
         return stop_gradient((self.rows, self.centred, factor, options)), rebuilt
 
+    def of_target(self, index: Any) -> "Sample":
+        """For one of the targets, sharing the reductions of X. `index` may be traced if the sample is in JAX."""
+
+        def of_y(array: Array) -> Array:
+            return namespace(index, array).take(array, namespace(index).asarray([index]), axis=-1)
+
+        def factorise(_: Moments, householder: bool) -> Factor:
+            factor = self._centred_factor(householder)
+            return Factor(factor.r, of_y(factor.qty), of_y(factor.rss))
+
+        whole = self.centred
+        origin, offset = (RowVector(each.x, of_y(each.y)) for each in (whole.origin, whole.offset))
+        moments = replace(whole, origin=origin, offset=offset, xy=of_y(whole.xy), yy=of_y(whole.yy))
+        rows = self.rows and replace(self.rows, y=of_y(self.rows.y))
+        shared = {} if self.by_columns else {"gram": self.gram}
+        return self._derived(moments, factorise, rows, _columns=self._columns, **shared)
+
+    def moved_to_jax(self) -> "Sample":
+        """With the same z, in JAX's arrays and precision. Host rows lose their offsets first, and must be dense."""
+        whole = self.centred
+        if in_jax(whole):
+            return self
+        origin = whole.origin.map(lambda each: each * self.settings.fit_intercept)
+        rows = next(self.rows.blocks(origin, len(self.rows.y))) if self.rows and self.by_columns else None
+        moved = replace(whole, origin=whole.origin - origin), rows, self._columns
+        moments, rows, columns = jax.tree.map(jnp.asarray, moved)
+        return self._derived(
+            moments, lambda _, qr: jax.tree.map(jnp.asarray, self._centred_factor(qr)), rows, _columns=columns
+        )
+
+    def _derived(self, moments: Moments, factorise: Any, rows: Rows | None, **known: Any) -> "Sample":
+        sample = Sample(self.settings, lambda: moments, factorise, rows, self.by_columns)
+        vars(sample).update(known, _checked=(moments, self.valid))
+        return sample
+
     @cached_property
     def _checked(self) -> tuple[Moments, Flag]:
         moments = self.measure()
@@ -105,14 +142,10 @@ class Sample:
     @cached_property
     def _columns(self) -> tuple[Array, Array, Array]:
         variance, size = stop_gradient((self.moments.x_variance, absolute(self.moments.x_mean)))
-        xp = namespace(variance)
-        sd, rounding = xp.sqrt(variance), 2 * self.settings.resolution * size
+        resolution: Number = self.settings.resolution
         if self.rows is not None and self.rows.weights is not None:  # the mean takes up the rounding of a dominant row
-            rounding = rounding * self.weight_of_others**0.5
-        varies = sd > xp.maximum(rounding, least_variance(sd.dtype) ** 0.5)
-        scale = xp.where(varies, sd, 1 + size)
-        # Storing a column moves it by eps·rms, on top of what arithmetic does.
-        return varies, scale, arithmetic_noise(sd.dtype) + rounding / scale
+            resolution = resolution * self.weight_of_others**0.5
+        return column_scales(variance, size, resolution)
 
     @property
     def varies(self) -> Array:
@@ -161,13 +194,16 @@ class Sample:
 
     def factor(self, householder: bool = False) -> Factor:
         """The triangular factor of the scaled columns; `householder` insists on QR where there are rows."""
-        centred = stop_gradient(self.centred)
-        factor = self._factors.get(householder) or self.factorise(centred, householder)
-        if not in_jax(factor):  # a tracer must not outlive the branch that made it
-            self._factors[householder] = factor
+        centred, factor = stop_gradient(self.centred), self._centred_factor(householder)
         if not self.settings.fit_intercept:
             factor = extend(factor, centred.x_mean[None], centred.y_mean[None])
         return stop_gradient(factor._replace(r=factor.r * (self.varies / self.scale)))
+
+    def _centred_factor(self, householder: bool) -> Factor:
+        factor = self._factors.get(householder) or self.factorise(stop_gradient(self.centred), householder)
+        if not in_jax(factor):  # a tracer must not outlive the branch that made it
+            self._factors[householder] = factor
+        return factor
 
     @cached_property
     def penalty_units(self) -> Array:
@@ -202,6 +238,16 @@ class Sample:
         """`coef` (…, k, p) and `intercept` (…, k) in the user's units."""
         coef = z / self.scale
         return coef, self.moments.y_mean - coef @ self.moments.x_mean
+
+
+def column_scales(variance: Array, size: Array, resolution: Number) -> tuple[Array, Array, Array]:
+    """`varies`, `scale` and `noise`, as a `Sample` has them, of columns whose means have this `size`."""
+    xp = namespace(variance)
+    sd, rounding = xp.sqrt(variance), 2 * resolution * size
+    varies = sd > xp.maximum(rounding, least_variance(sd.dtype) ** 0.5)
+    scale = xp.where(varies, sd, 1 + size)
+    # Storing a column moves it by eps·rms, on top of what arithmetic does.
+    return varies, scale, arithmetic_noise(sd.dtype) + rounding / scale
 
 
 @fused

@@ -11,7 +11,7 @@ from jaxreg.core.docstrings import CLOSED_FORM_METHOD, documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.data.sample import Sample
-from jaxreg.fitting import grid, routes
+from jaxreg.fitting import grid, routes, targets
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.regulariser import RIDGE
@@ -56,7 +56,7 @@ def ols(
     return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
 
 
-@functools.partial(documented, method=CLOSED_FORM_METHOD)
+@functools.partial(documented, method=CLOSED_FORM_METHOD, lam=targets.LAM)
 @as_one_program
 @precise
 def ridge(
@@ -84,7 +84,8 @@ def ridge(
     [1.0]
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
-    lam = problem.option(lam, "lam")
+    if (lam := problem.lam(lam)).ndim:
+        return problem.deliver(targets.ridge(problem, lam, method))
     return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
 
 

@@ -39,7 +39,11 @@ def solve(sample: Sample, regulariser: Regulariser, lams: Array, route: Route, o
 
 def from_spectrum(family: RidgeFamily, lams: Array, route: Route) -> Solutions:
     (z, error), undetermined = family.solve_with_error(stop_gradient(lams)), family.undetermined(lams)
-    z = derivatives.attach(family.sample, RIDGE, z, lams, ~undetermined) if route.traced else z
+    return from_ridge(family.sample, z, error, undetermined, lams, route)
+
+
+def from_ridge(sample: Sample, z: Array, error: Array, undetermined: Array, lams: Array, route: Route) -> Solutions:
+    z = derivatives.attach(sample, RIDGE, z, lams, ~undetermined) if route.traced else z
     solved = undetermined * Status.RANK_DEFICIENT.value
     return _without_iterations(z, namespace(error).where(error > MAX_ERROR, Status.NOT_CONVERGED.value, solved), error)
 

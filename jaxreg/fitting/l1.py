@@ -1,11 +1,12 @@
 """The lasso and the elastic net at one λ."""
 
+import functools
 from typing import Any
 
 from jaxreg.core.arrays import namespace
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
-from jaxreg.fitting import grid, routes
+from jaxreg.fitting import grid, routes, targets
 from jaxreg.fitting.closed_form import closed_form
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.tracing import as_one_program
@@ -15,7 +16,7 @@ from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.solvers.proximal.path import solve_one
 
 
-@documented
+@functools.partial(documented, lam=targets.LAM)
 @as_one_program
 @precise
 def elastic_net(
@@ -52,8 +53,10 @@ def elastic_net(
     [1.0]
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
-    lam, regulariser = problem.option(lam, "lam"), problem.regulariser(l1_ratio, penalty, positive)
+    lam, regulariser = problem.lam(lam), problem.regulariser(l1_ratio, penalty, positive)
     options = problem.solver_options(tol, max_iter, init)
+    if lam.ndim:
+        return problem.deliver(targets.elastic_net(problem, regulariser, lam, method, options))
     if routes.is_ridge(regulariser, method, lam):
         return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, "auto")))
     route, lams = routes.for_one_lam(problem, regulariser, method, lam), namespace(lam).asarray(lam)[None]
@@ -62,7 +65,7 @@ def elastic_net(
     return problem.deliver(grid.as_fit(problem, solutions, lams, route, options))
 
 
-@documented
+@functools.partial(documented, lam=targets.LAM)
 def lasso(
     X: Any,
     y: Any = None,

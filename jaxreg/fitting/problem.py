@@ -48,6 +48,16 @@ class Problem:
             self.traced, self.valid = True, self.valid & usable
         return array
 
+    def lam(self, value: Any) -> Array:
+        """One λ, or (k,) with one for each of several targets."""
+        if type(value) is float or value is None:
+            return self.option(value, "lam")
+        k, lam = self.shape[0], as_numbers(in_column_order(value, self.target_names, "lam"), "lam")
+        if lam.ndim and (self.single_target or lam.shape != (k,)):
+            each = "" if self.single_target else f", or one for each of the {k} targets"
+            raise ValueError(f"lam must be one number{each}, but has shape {lam.shape}. For a grid, use `path`")
+        return self.option(lam, "lam", lam.shape)
+
     def regulariser(self, l1_ratio: Any, penalty: Any = None, positive: Any = False) -> Regulariser:
         l1_ratio, positive = self.option(l1_ratio, "l1_ratio", most=1), require_flag(positive, "positive")
         regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, positive, self.dtype)
@@ -200,10 +210,18 @@ def prepare(
         if y is not None or sample_weight is not None:
             raise ValueError("a Summary already holds y and sample_weight: pass the other arguments by name")
         settings = Settings(fit_intercept, None, None, X.resolution, X.feature_names)
-        X, traced = X.as_reduced(), is_traced(X)
+        if X.is_known_empty():
+            raise ValueError("the Summary is empty: it has no row of positive weight")
+        summary, traced = X, is_traced(X)
+        X = summary.as_reduced()
         xp: Any = jnp if traced else np
-        moments, factor = jax.tree.map(xp.asarray, (X.moments, X.factor))
-        sample = Sample(settings, lambda: moments, lambda *_: factor)
+        moments = jax.tree.map(xp.asarray, X.moments)
+        # A traced backlog is settled again where its factor is needed, so that only that branch pays for the QR.
+        sample = Sample(
+            settings,
+            lambda: moments,
+            lambda *_: jax.tree.map(xp.asarray, (summary if traced else X).as_reduced().factor),
+        )
         problem = Problem(sample, moments.xy.T.shape, X.single_target, moments.xy.dtype, traced)
         problem.target_names = X.target_names
     else:

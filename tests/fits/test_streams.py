@@ -77,7 +77,7 @@ def test_frames_are_matched_to_the_first_batch():
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        ((np.ones((4, 9)), np.ones(4)), "batch 1: it has 9 columns"),
+        ((np.ones((4, 9)), np.ones(4)), "batch 1: the rows have 9 columns"),
         ((np.full((4, 10), np.nan), np.ones(4)), "batch 1: X contains NaN at row 0"),
         (np.ones((4, 10)), r"batch 1: each batch must be \(X, y\)"),
     ],

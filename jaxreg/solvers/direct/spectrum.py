@@ -49,7 +49,7 @@ class RidgeFamily:
     """A sample's ridge solutions for every λ ≥ `least_lam`; at 0, the one of least norm."""
 
     def __init__(self, sample: Sample, least_lam: Number, by_svd: bool = False) -> None:
-        self.sample, self._iterates = sample, False
+        self.sample, self.iterates = sample, False
         self.columns = Columns(sample) if sample.by_columns else None
         weights = stop_gradient(sample.l2_weights)
         self._penalised = sample.varies & (weights > 0)
@@ -73,22 +73,22 @@ class RidgeFamily:
             quick.least + stop_gradient(least_lam)
         )
         if sparse and len(weights) * len(quick.values) > _MAX_DENSE_ENTRIES:
-            self._iterates, poor = bool(poor), False
+            self.iterates, poor = bool(poor), False
         self.spectrum = fall_back(poor, self._by_svd, lambda: quick)
 
     def solve_with_error(self, lams: Array) -> tuple[Array, Array]:
         """z (L, k, p), and its estimated relative error (L,)."""
         z, error = self.solve(lams), self.spectrum.error(lams)
-        if not self._iterates:
+        if not self.iterates:
             return z, error
         iterated, residual, passed = ridge_by_gradients(self.sample, lams)
         xp, better = namespace(iterated), passed & (lams > 0)  # at 0 it would not be the solution of least norm
         return xp.where(better[:, None, None], iterated, z), xp.where(better, residual, error)
 
     def solve(self, lams: Array) -> Array:
-        """z (L, k, p)."""
+        """z (L, k, p), at `lams` (L,), or (L, k) with one for each target."""
         spectrum = self.spectrum
-        amounts = spectrum.coordinates / (spectrum.values + lams[:, None, None] * spectrum.penalised)
+        amounts = spectrum.coordinates / (spectrum.values + lams.reshape(len(lams), -1, 1) * spectrum.penalised)
         flat = amounts.reshape(-1, amounts.shape[-1])
         if spectrum.directions is not None:
             z = flat @ spectrum.directions

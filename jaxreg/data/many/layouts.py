@@ -1,0 +1,124 @@
+"""Which rows belong to each problem: those of a group, or of a moving window.
+
+Either way the rows are cut into blocks, and each problem has a *core*: a range of whole blocks.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from jaxreg.core.arrays import Array, in_jax, namespace, stop_gradient
+from jaxreg.data.many.chunks import in_chunks
+from jaxreg.data.many.sums import Series, Sums, Triangles, joined, over_ranges, picked, reduced
+
+T = TypeVar("T")
+
+_STATIC = {"static": True}
+_LONGEST_BLOCK = 256  # of a group: in float32, XLA adds up a block's products term by term
+_TILE_ROWS, _MOST_TILE_ROWS = 16, 48
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Groups:
+    """Consecutive runs of rows. Each is all core."""
+
+    blocks: Array  # (B, s) row numbers; n for none
+    starts: Array  # (Q,) the first block of each core
+    counts: Array  # (Q,) and how many it has
+    bounds: Array  # (2, N) the first row of each problem, and the one after its last
+    most: int = field(metadata=_STATIC)  # the largest count
+
+    @classmethod
+    def of_sizes(cls, sizes: np.ndarray, p: int) -> "Groups":
+        n, ends = int(sizes.sum()), sizes.cumsum()
+        length = min(math.ceil(n / len(sizes)), max(_LONGEST_BLOCK, 2 * p))
+        counts = -(-sizes // length)
+        starts, owner = counts.cumsum() - counts, np.repeat(np.arange(len(sizes)), counts)
+        rows = ((ends - sizes)[owner] + length * (np.arange(len(owner)) - starts[owner]))[:, None] + np.arange(length)
+        rows[rows >= ends[owner, None]] = n
+        return cls(rows, starts, counts, np.stack([ends - sizes, ends]), int(counts.max()))
+
+    def core_of(self, problems: Array) -> Array:
+        return problems
+
+    def map(self, function: Callable[[Sums, Array], T], series: Series) -> T:
+        """`function` of the problems' sums and their numbers, stacked on the last axis."""
+        cores = over_ranges(Sums, series, self.blocks, self.starts, self.counts, self.most)
+        size = math.prod(cores.products.shape[:2])
+        return in_chunks(lambda i: function(picked(cores, i), i), len(self.starts), size, in_jax(series))
+
+    def completed(self, cores: Triangles, series: Series, problems: Array) -> Triangles:
+        """The factors of these problems, from those of their cores."""
+        return cores
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Windows(Groups):
+    """The s windows that end in one block form a tile, and share a core. Each adds rows at its head and its tail."""
+
+    window: int = field(metadata=_STATIC)
+
+    @classmethod
+    def of_length(cls, window: int | None, n: int, p: int) -> "Windows":
+        expands = window is None or window >= n
+        longest = min(max(_TILE_ROWS, p), _MOST_TILE_ROWS) * 3 // 2
+        if window is None or expands:
+            length, window = longest, n + longest
+        else:  # at least half of the rows are in the core, and as few as may be in the tail
+            longest = max(1, min(longest, window // 2))
+            length = min(range(longest, longest // 2, -1), key=lambda length: window % length - length / 2)
+        tiles, ends = np.arange(math.ceil(n / length)), np.arange(1, n + 1)
+        counts = tiles if expands else np.minimum(tiles, window // length - 1)
+        blocks = np.minimum(np.arange(len(tiles) * length), n).reshape(-1, length)
+        bounds = np.stack([np.maximum(ends - window, 0), ends])
+        return cls(blocks, tiles - counts, counts, bounds, int(counts[-1]), window)
+
+    def core_of(self, problems: Array) -> Array:
+        return problems // self.blocks.shape[1]
+
+    def map(self, function: Callable[[Sums, Array], T], series: Series) -> T:
+        xp, side, (tiles, length), n = namespace(series.left), len(series.left), self.blocks.shape, len(self.bounds[0])
+        cores = over_ranges(Sums, series, self.blocks, self.starts, self.counts, self.most)
+        offsets, band = self._edges()
+
+        def by_window(terms: Array) -> Array:
+            """(…, s, T) sums from (…, e, T) terms. With the band broadcast, XLA need not transpose them."""
+            return xp.broadcast_to(band.astype(terms.dtype), (*terms.shape[:-2], *band.shape)) @ terms
+
+        def of_tiles(index: Array) -> T:
+            core, first = picked(cores, index), index * length
+            rows, weights = series.take(self._padded(first + offsets[:, None]))
+            # An empty core has no mean to offer, so the tile's first row stands in.
+            head = stop_gradient(rows[:, -length]) * (np.arange(len(rows)) > 0)[:, None]
+            core = core.about(xp.where(core.weight > 0, core.origin, head))
+            rows = rows - core.origin[:, None]
+            weighted = rows * weights
+            products, squares = by_window(weighted[:side, None] * rows), by_window(weighted[side:] * rows[side:])
+            products += core.products[:, :, None]
+            sums = Sums(core.origin[:, None], products, squares + core.squares[:, None])
+            return function(sums, xp.minimum(first + np.arange(length)[:, None], n - 1))
+
+        size = math.prod(cores.products.shape[:2]) * length
+        by_tile = in_chunks(of_tiles, tiles, size, in_jax(series))
+        return jax.tree.map(lambda a: a.mT.reshape(*a.shape[:-2], -1)[..., :n], by_tile)
+
+    def completed(self, cores: Triangles, series: Series, problems: Array) -> Triangles:
+        xp, (offsets, band), place = namespace(problems), self._edges(), problems % self.blocks.shape[1]
+        rows = xp.where(xp.asarray(band)[place], (problems - place)[:, None] + offsets, -1)
+        return joined(cores, reduced(Triangles, series, self._padded(rows)))
+
+    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (e,) rows of a tile's tail and head, counted from its first; and (s, e) which each window holds."""
+        length, n = self.blocks.shape[1], len(self.bounds[0])
+        tail = np.arange(1 - self.window, -(self.window // length - 1) * length) if self.window < n else []
+        offsets, last = np.concatenate([tail, np.arange(length)]).astype(np.int32), np.arange(length)[:, None]
+        return offsets, (offsets <= last) & (offsets > last - self.window)
+
+    def _padded(self, rows: Array) -> Array:
+        return namespace(rows).where(rows < 0, len(self.bounds[0]), rows)

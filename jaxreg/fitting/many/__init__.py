@@ -1,0 +1,1 @@
+"""A fit for each window or group of rows."""
