@@ -55,6 +55,13 @@ def off_explicit_mesh(array: Any) -> Any:
     return jax.device_put(array, jax.NamedSharding(automatic, spec))
 
 
+def whole_on_each_device(tree: T, like: Any) -> T:
+    """Arrays that may be mixed freely, though `like` is sharded over explicit axes. Traced ones are gathered."""
+    if is_traced(like) and (mesh := jax.typeof(like).sharding.mesh).explicit_axes:
+        return jax.reshard(tree, jax.NamedSharding(mesh, jax.P()))
+    return jax.tree.map(off_explicit_mesh, tree)
+
+
 @contextmanager
 def eagerly(on_host: bool = True) -> Iterator[None]:
     """Run JAX on concrete arrays now, with float64 available, even under a caller's transform.

@@ -15,8 +15,9 @@ from jax import lax
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, in_jax, is_traced, namespace
 from jaxreg.core.control import fall_back
-from jaxreg.core.execution import fused
+from jaxreg.core.execution import fused, precise
 from jaxreg.data.inputs import Table
+from jaxreg.data.reduction import row_axes
 from jaxreg.data.rows import Rows
 from jaxreg.data.totals import Totals, merged, totals_of, totals_of_rows
 from jaxreg.stored import stored
@@ -43,6 +44,7 @@ class Backlog(NamedTuple):
         return Backlog(self.X.astype(dtype), self.y.astype(dtype), self.weights.astype(dtype), self.length)
 
 
+@precise
 def settled(totals: Totals, backlog: Backlog) -> Totals:
     """The totals with the backlog's rows in them. Both may have leading axes."""
     if not is_traced(backlog) and not np.count_nonzero(backlog.weights):
@@ -84,12 +86,12 @@ def with_rows(totals: Totals, backlog: Backlog | None, table: Table) -> tuple[To
 
 
 def _can_wait(table: Table, capacity: int, traced: bool) -> bool:
-    """Not rows that would lose digits in the backlog, nor those that `totals_of` is about to refuse."""
+    """Not rows that would lose digits or leave their devices, nor those that `totals_of` is about to refuse."""
     rows = table.rows
     if 2 * len(rows.y) > capacity or is_sparse(rows.X) or rows.on_host == traced:
         return False
     if traced:
-        return table.shift is None and table.y_shift is None
+        return table.shift is None and table.y_shift is None and not row_axes(rows.X)
     return bool(np.isfinite(np.square(rows.X, dtype=float).sum() + np.vdot(rows.y, rows.y)))
 
 

@@ -19,7 +19,7 @@ from jaxreg.checks.labels import (
 )
 from jaxreg.checks.weights import clear_masked_rows, read_weights
 from jaxreg.core.arrays import Array, Flag, floating_type, in_jax, is_traced, stop_gradient
-from jaxreg.core.execution import is_compiling, off_explicit_mesh, unless_traced
+from jaxreg.core.execution import is_compiling, unless_traced, whole_on_each_device
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.rows import Rows
 from jaxreg.prediction import offset_of
@@ -102,11 +102,8 @@ def _device_rows(
     if weights is not None:
         weights = weights.astype(dtype) if in_jax(weights) else np.asarray(weights, dtype)
     rows = Rows(jnp.asarray(X), y, weights)
-    if X.shape[1] > len(X):
-        rows = jax.tree.map(off_explicit_mesh, rows)
-        if (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:
-            # Wide data is solved through products of its rows with each other, so every device needs them all.
-            rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
+    if X.shape[1] > len(X):  # wide data is solved through products of its rows with each other
+        rows = whole_on_each_device(rows, rows.X)
     return rows, shift, y_shift
 
 

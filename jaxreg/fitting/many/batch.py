@@ -1,7 +1,6 @@
 """What `rolling` and `by_group` share: lay the rows out, solve ridge for each problem, and report on them all."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, in_jax, is_known_zero, namespace, stop_gradient
-from jaxreg.core.execution import fused, off_explicit_mesh
+from jaxreg.core.execution import fused, whole_on_each_device
 from jaxreg.data.inputs import rounded
 from jaxreg.data.many.layouts import Groups
 from jaxreg.data.many.sums import Series
@@ -38,20 +37,16 @@ def lay_out(problem: Problem, layout: Groups, order: np.ndarray | None = None) -
     if (numbers := len(layout.blocks) * (1 + p) * (1 + p + k)) > MAX_NUMBERS:
         raise ValueError(f"these fits need {numbers:,} sums of products; the limit is {MAX_NUMBERS:,}: split the rows")
     X, y, weights = rows.X, rows.y, rows.weights
-    if not is_traced_rows(problem):
+    if rows.on_host or not problem.traced:
         problem.reduce(by_columns=True)
         problem.sample.valid  # noqa: B018  It raises if a row is not finite, and names it
     if rows.on_host and problem.traced:
         dtype = jnp.result_type(problem.floating or 0.0)
         (X, problem.shift), (y, problem.y_shift) = (rounded(each, dtype, settings.fit_intercept) for each in (X, y))
         X, weights = jnp.asarray(X), None if weights is None else (weights / weights.max()).astype(dtype)
-    X, y, weights = jax.tree.map(off_explicit_mesh, (X, y, weights))
+    X, y, weights = whole_on_each_device((X, y, weights), X)
     series, counts = _transposed(X, y, weights, settings.included, order, layout.bounds)
     return Batch(series, layout, counts)
-
-
-def is_traced_rows(problem: Problem) -> bool:
-    return problem.traced and not (problem.sample.rows and problem.sample.rows.on_host)
 
 
 def require_dense_rows(problem: Problem, name: str) -> int:
@@ -167,4 +162,4 @@ def delivered(problem: Problem, fits: Fits, kind: str, name: Callable[[int], str
             if len(failed := first + np.flatnonzero(status[first:] == code)):
                 count = f"{len(failed):,} of {len(status):,} {kind} {'are' if len(failed) > 1 else 'is'}"
                 warn(f"{count} {verdict}. `status` says which; the first is {name(int(failed[0]))}", category)
-    return problem.converted(replace(fits))
+    return problem.converted(fits)
