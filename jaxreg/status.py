@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -34,7 +35,11 @@ class GridWarning(JaxregWarning):
 
 
 class DivergenceError(ValueError):
-    """Training ran away from the solution."""
+    """Training ran away from the solution. `loss_history` holds the objective after each step up to then."""
+
+    def __init__(self, *args: object, loss_history: Any = None) -> None:
+        super().__init__(*args)
+        self.loss_history = loss_history
 
 
 def warn(message: str, category: type[JaxregWarning]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxreg
 from jaxreg.cli.options import FitOptions
-from jaxreg.cli.output.progress import progress
+from jaxreg.core.progress import progress
 from jaxreg.tables.training.design import Arguments, Design
 
 

@@ -13,7 +13,7 @@ from jaxreg.cli.options import CompareOptions, FitOptions, PathOptions
 from jaxreg.cli.output import report
 from jaxreg.cli.output.notes import advice, data_notes
 from jaxreg.cli.output.page import Chart, Page, Section
-from jaxreg.cli.output.progress import progress
+from jaxreg.core.progress import progress
 from jaxreg.tables.messages import listed
 from jaxreg.tables.model import FORMAT, VERSION, Model
 from jaxreg.tables.options import DataOptions

@@ -14,9 +14,10 @@ from jaxreg.comparison.table import Comparison, SolverResult, explain
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.fitting import closed_form, routes
+from jaxreg.fitting.descent.options import read_for_training
 from jaxreg.fitting.l1 import elastic_net
 from jaxreg.fitting.problem import prepare
-from jaxreg.fitting.training import read_for_training, train
+from jaxreg.fitting.training import train
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.results import Fit

@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxreg.core.docstrings import documented
 from jaxreg.estimators.base import SingleFit
-from jaxreg.fitting.training import DEFAULT_MAX_ITER, train
+from jaxreg.fitting.descent.options import DEFAULT_MAX_ITER
+from jaxreg.fitting.training import train
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit
 from jaxreg.stored import stored

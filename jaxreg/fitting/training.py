@@ -1,53 +1,35 @@
 """Fit by gradient descent, with any optax optimiser."""
 
 import functools
-import numbers
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from jaxreg.checks.frames import as_numbers
-from jaxreg.checks.labels import is_sparse
-from jaxreg.checks.options import require_count
-from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace, stop_gradient
+from jaxreg.checks.options import require_flag
+from jaxreg.core.arrays import Array, is_traced, stop_gradient
 from jaxreg.core.docstrings import documented
-from jaxreg.core.execution import eagerly, on_device_of, precise
-from jaxreg.data.sample import Sample
+from jaxreg.core.execution import precise
+from jaxreg.core.progress import progress as progress_bar
 from jaxreg.fitting import routes
-from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.descent import options
+from jaxreg.fitting.descent.batches import Loader, as_validation, is_loader, read_validation
+from jaxreg.fitting.descent.start import read_start, x_mean
+from jaxreg.fitting.descent.verdict import Training
+from jaxreg.fitting.descent.watching import Callback, observer, require_path_fits
+from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.tracing import as_one_program
 from jaxreg.losses import SQUARED, Loss, read_loss
 from jaxreg.penalties.base import Penalty
-from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Fit, Params
-from jaxreg.solvers import derivatives
 from jaxreg.solvers.derivatives import call_without_gradient
-from jaxreg.solvers.descent.curvature import Curvature, curvature_of
-from jaxreg.solvers.descent.loop import Limits, Progress, Run, descend
-from jaxreg.solvers.descent.objective import Preconditioner, TrainingObjective
-from jaxreg.solvers.descent.optimizers import OptimizerSpec, read_optimizer
+from jaxreg.solvers.descent.curvature import curvature_of
+from jaxreg.solvers.descent.loop import Plan, Task
+from jaxreg.solvers.descent.optimizers import read_optimizer
+from jaxreg.solvers.descent.runs import descend, descend_in_slices, slice_capacity
 from jaxreg.solvers.descent.setup import set_up
-from jaxreg.solvers.options import DEFAULT_TOL
-from jaxreg.solvers.proximal.verification import is_in_doubt
-from jaxreg.solvers.undefined import without_derivative
-from jaxreg.status import ConvergenceWarning, DivergenceError, RankWarning, Status, warn
-from jaxreg.stored import stored
+from jaxreg.solvers.descent.streaming import Stream
+from jaxreg.stored import find
 
-DEFAULT_MAX_ITER = 10_000
-_CAPACITIES = 2**15, 2**19, 2**24  # of the history in an eager call: few, so that a new max_iter seldom compiles
-_FLOAT32_ERROR = 1e-4  # steps shorter than float32's spacing are lost, so 1e-6 is out of reach
-
-
-@stored
-class TrainState(NamedTuple):
-    """What `init=fit` needs to go on exactly."""
-
-    progress: Progress
-    anchor: Params  # the fit's coefficients as an iterate; with a penalty they are not `progress.iterate`
+__getattr__ = functools.partial(find, ("TrainState",))  # pickles of 0.1.0 look for it here
 
 
 @documented
@@ -68,7 +50,12 @@ def train(
     init: Params | Fit | None = None,
     precondition: bool = True,
     tol: Any = "auto",
-    max_iter: int = DEFAULT_MAX_ITER,
+    max_iter: int = options.DEFAULT_MAX_ITER,
+    validation: tuple[Any, ...] | None = None,
+    patience: int | None = 10,
+    keep_path: bool = False,
+    callback: Callback | None = None,
+    progress: bool = False,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
@@ -77,221 +64,83 @@ def train(
     """Minimise `elastic_net`'s objective with `jax.grad` and optax, in one compiled loop.
 
     Args:
+        X: (n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix; (n,) is one column. A `Summary`
+            stands for both X and y, and so does a loader: anything that yields `(X, y)` or `(X, y, weights)` afresh
+            each time it is iterated. Each of its batches is one step, unless the loss is squared and neither
+            `optimizer` nor `learning_rate` is given: then it is read once, and every step uses all the rows.
         key: A JAX random key or a whole number, which shuffles the minibatches.
-        init: A `Params` to start from, or the `Fit` of an earlier run, which is then resumed exactly.
+        init: A `Params` to start from, or the `Fit` of an earlier run, which is resumed exactly at the step it holds.
         tol: Training stops once the duality gap, or for a smooth objective the relative coefficient error, is within
             this. None takes `max_iter` steps and does not warn. "auto" is 1e-6, or None with minibatches.
         max_iter: The most steps to take.
+        validation: `(X, y)` or `(X, y, weights)`. Their mean loss is checked after each step, or each epoch of
+            minibatches, and the best step is returned. That is `NOT_CONVERGED` unless it passes `tol` itself.
+        patience: With `validation`, stop after this many checks in a row that are no better. None never does.
+        keep_path: Whether to keep the coefficients of every step, up to 2**27 numbers in all.
+        callback: Called as `callback(step, objective, params)` for each step, from 1. If it returns True, that step
+            is the last. It cannot run under a JAX transform.
+        progress: Whether a long eager run shows a bar, if standard error is a terminal.
 
     Returns:
         A `Fit`, with the objective after each step in `loss_history`, and the `state` that `init` resumes.
+        `validation` adds `validation_history`, and `keep_path` adds `coef_history`.
 
     Raises:
-        DivergenceError: If the objective runs away.
+        DivergenceError: If the objective runs away. It holds the `loss_history`.
         ValueError: For bad input, naming the cause. Under a JAX transform, `status` reports both instead.
 
     >>> train([[0.0], [10.0], [20.0]], [1.0, 31.0, 61.0]).coef.round(4).tolist()
     [3.0]
     """
-    loss = read_loss(loss)
-    is_squared = loss == SQUARED
-    problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor, is_squared and precondition)
-    lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
-    batch_size = _read_batch_size(problem, batch_size)
-    spec = read_optimizer(
-        optimizer, learning_rate, _default_optimizer(learning_rate is not None, is_squared, batch_size)
-    )
-    rate = None if learning_rate is None or spec.schedule else problem.option(learning_rate, "learning_rate")
-    limits = _read_limits(problem, tol, max_iter, batch_size)
-    captured = _captured_tracers(spec, loss, rate is not None, problem.shape)
-    problem.traced |= is_traced(captured, init, key)
-    route = routes.for_training(problem, needs_rows=bool(batch_size) or not is_squared)
+    loss, keep_path = read_loss(loss), require_flag(keep_path, "keep_path")
+    if callback is not None and not callable(callback):
+        raise ValueError(f"callback must be a function of (step, objective, params), not {callback!r}")
+    with progress_bar("Training", show=require_flag(progress, "progress")) as show:
+        is_squared, loader = loss == SQUARED, None
+        if is_loader(X, y):
+            loader = Loader(X, y=y, sample_weight=sample_weight, batch_size=batch_size)
+            X = loader.summary
+            if is_squared and optimizer is None and learning_rate is None:
+                loader = None  # the summary leads to the exact solution, with no further pass
+        problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor, is_squared and precondition)
+        lam, regulariser = problem.option(lam, "lam"), options.read_for_training(problem, l1_ratio, penalty)
+        batch_size = options.read_batch_size(problem, batch_size)
+        by_batches, has_rate = bool(batch_size or loader), learning_rate is not None
+        spec = read_optimizer(optimizer, learning_rate, options.default_optimizer(has_rate, is_squared, by_batches))
+        rate = problem.option(learning_rate, "learning_rate") if has_rate and not spec.schedule else None
+        limits = options.read_limits(problem, tol, max_iter, by_batches)
+        held_out = None if validation is None else read_validation(problem, validation, is_squared)
+        captured = options.captured_tracers(spec, loss, rate is not None, problem.shape)
+        problem.traced |= is_traced(captured, init, key)
+        if problem.traced and (callback is not None or loader):
+            what = "steps on a loader's batches" if loader else "a callback"
+            instead = "pass X and y, or a Summary" if loader else "use keep_path=True, and read the histories"
+            raise ValueError(f"{what} cannot run under a JAX transform such as jit or vmap: {instead}")
+        if keep_path and (problem.traced or not (limits.stops_early or held_out or callback)):
+            require_path_fits(max_iter, problem.shape)
+        routes.for_training(problem, needs_rows=loader is None and (by_batches or not is_squared))
 
-    sample, has_l1 = problem.sample, lam * regulariser.l1 > 0
-    curvature = curvature_of(sample, lam * regulariser.l2, has_l1)
-    raw_mean = None if precondition else _x_mean(problem)
-    objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean)
-    start = _read_start(problem, objective.preconditioner, init, key)
-    inputs = _in_precision(problem, (objective, step_sizes, rate, start, limits))
-    capacity = max_iter if route.traced else next(size for size in _CAPACITIES if size >= max_iter)
-    statics: dict[str, Any] = {"spec": spec, "batch_size": batch_size, "capacity": capacity}
-    loop = (
-        descend if route.traced or sample.rows is None or sample.rows.on_host else on_device_of(sample.rows.X, descend)
-    )
-    solve = functools.partial(loop, *stop_gradient(inputs), **statics)
-    run = call_without_gradient(solve) if captured else solve()
+        sample, raw_mean = problem.sample, None if precondition else x_mean(problem)
+        curvature = curvature_of(sample, lam * regulariser.l2, lam * regulariser.l1 > 0)
+        stream = loader and Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss)
+        survey = stream and stream.survey(raw_mean)
+        objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey)
+        checks = held_out and as_validation(problem, held_out, patience, is_squared, init is not None)
+        start = read_start(problem, objective.preconditioner, init, key)
+        task, start = options.in_precision(problem, Task(objective, step_sizes, rate, limits, checks), start)
 
-    xp = jnp if route.traced else np
-    passed, z = run.verdict.passed, run.point.coef
-    if not objective.is_smooth:
-        passed = passed & ~(has_l1 & is_in_doubt(sample, regulariser, z[None], xp.asarray(lam)[None]).any())
-    solved = xp.where(curvature.flat, Status.RANK_DEFICIENT.value, Status.CONVERGED.value)
-    status = xp.where(run.diverged, Status.DIVERGED.value, xp.where(passed, solved, Status.NOT_CONVERGED.value))
-    if curvature.family:
-        z = xp.where(status == Status.RANK_DEFICIENT.value, curvature.least_norm(z), z).astype(z.dtype)
-        run = run._replace(point=run.point._replace(coef=z))
-    if route.traced:
-        run = _with_derivatives(sample, inputs[0], run, regulariser, lam, status, (inputs, captured))
-    else:
-        run = jax.tree.map(np.asarray, run)
-        run = run._replace(history=run.history[: run.n_iter].copy())
-        _report(Status(int(status)), run, limits, curvature, step_sizes.step(), precondition)
-    (coef, intercept), bias = sample.unscale(run.point.coef), run.point.intercept
-    fit = problem.result(
-        (coef, intercept + bias), status, run.n_iter, run.verdict.optimality, bias, loss_history=run.history
-    )
-    state = TrainState(run.progress, stop_gradient(_as_iterate(problem, objective.preconditioner, fit.params)))
-    return problem.deliver(replace(fit, state=state))
+        if problem.traced:
+            plan = Plan(spec, batch_size, max_iter + 1, keep_path)
+            solve = functools.partial(descend, *stop_gradient((task, start)), plan=plan)
+            run = call_without_gradient(solve) if captured else solve()
+        else:
+            records_points = keep_path or callback is not None
+            plan = Plan(spec, batch_size, slice_capacity(problem.shape, records_points), records_points)
+            observe, rows = observer(problem, callback, keep_path, show, max_iter), sample.rows
+            source = stream and functools.partial(stream.next_block, capacity=plan.capacity)
+            device = None if rows is None or rows.on_host else rows.X
+            run = descend_in_slices(task, start, plan, observe, source, device, keep_path)
 
-
-def read_for_training(problem: Problem, l1_ratio: Any, penalty: Penalty | None) -> Regulariser:
-    """`l1_ratio` is 0 by default here, which would ignore a `penalty` in silence."""
-    regulariser = problem.regulariser(l1_ratio, penalty)
-    if penalty is not None and is_known_zero(regulariser.l1):
-        raise ValueError("penalty has no effect at l1_ratio=0, which is the default here: pass l1_ratio=1")
-    return regulariser
-
-
-def _default_optimizer(has_rate: bool, is_squared: bool, batch_size: int | None) -> str:
-    if batch_size:  # restarts and line searches are misled by noise
-        return "sgd" if has_rate else "momentum"
-    return "accelerated" if is_squared or has_rate else "lbfgs"  # a line search needs no bound on the curvature
-
-
-def _read_batch_size(problem: Problem, batch_size: Any) -> int | None:
-    """None if a batch holds every row."""
-    if batch_size is None:
-        return None
-    size, rows = require_count(batch_size, "batch_size"), problem.sample.rows
-    return None if rows and not is_sparse(rows.X) and size >= len(rows.y) else size
-
-
-def _read_limits(problem: Problem, tol: Any, max_iter: Any, batch_size: int | None) -> Limits:
-    if require_count(max_iter, "max_iter") > _CAPACITIES[-1]:
-        raise ValueError(f"max_iter is {max_iter:,}; the limit is {_CAPACITIES[-1]:,} a call, and init=fit goes on")
-    automatic = isinstance(tol, str) and tol == "auto"
-    stops_early = np.bool_(batch_size is None if automatic else tol is not None)
-    gap_tol = problem.option(DEFAULT_TOL if automatic or tol is None else tol, "tol")
-    return Limits(np.int32(max_iter), stops_early, gap_tol, None if automatic or tol is None else gap_tol)
-
-
-@functools.lru_cache(maxsize=64)
-def _captured_tracers(spec: OptimizerSpec, loss: Loss, has_rate: bool, shape: tuple[int, int]) -> list[Array]:
-    """The tracers that the caller's functions close over, as in `vmap(lambda r: train(…, optimizer=optax.sgd(r)))`."""
-
-    def use(iterate: Params, rate: Array) -> Any:
-        errors = jnp.zeros((2, shape[0]))
-        if jnp.shape(losses := loss.value(errors, errors)) != errors.shape:
-            raise ValueError(f"loss must be elementwise, but gave shape {jnp.shape(losses)} for {errors.shape}")
-        if isinstance(spec.optimizer, str):
-            return losses, spec.schedule and spec.schedule(jnp.int32(0))
-        optimizer = spec.build(rate if has_rate else None, None)
-        extra = {"value": rate, "grad": iterate, "value_fn": lambda iterate: iterate.coef.sum()}
-        return losses, optimizer.update(iterate, optimizer.init(iterate), iterate, **extra)
-
-    if isinstance(spec.optimizer, str) and not spec.schedule and loss == SQUARED:
-        return []
-    return [
-        each
-        for each in jax.make_jaxpr(use)(Params(np.zeros(shape), np.zeros(shape[0])), np.zeros(())).consts
-        if is_traced(each)
-    ]
-
-
-def _read_start(problem: Problem, preconditioner: Preconditioner, init: Any, key: Any) -> Progress:
-    start = Progress(
-        Params(0 * preconditioner.coef_scale, 0 * preconditioner.bias_scale), None, np.int32(0), np.zeros(2, np.uint32)
-    )
-    if (coef := problem.start(init)) is not None:
-        intercept = as_numbers(init.intercept, "init")
-        problem.option(abs(intercept), "the size of init's intercept", problem.shape[: not problem.single_target])
-        intercept = intercept.astype(coef.dtype) if is_traced(intercept) else np.asarray(intercept, coef.dtype)
-        start = start._replace(iterate=_as_iterate(problem, preconditioner, Params(coef, intercept)))
-        if isinstance(state := getattr(init, "state", None), TrainState):
-            state = state if is_traced(state) else jax.tree.map(np.asarray, state)
-            # On the same problem the bracket is exactly zero; on another it carries the iterate over.
-            iterate = jax.tree.map(
-                lambda x, new, old: x + (new - old), state.progress.iterate, start.iterate, state.anchor
-            )
-            start = state.progress._replace(iterate=iterate)
-    return start if key is None else start._replace(key=_read_key(key))
-
-
-def _read_key(key: Any) -> Array:
-    """(2,) uint32 from a JAX key of any kind, or a seed."""
-    try:
-        if is_traced(key):
-            return jax.random.bits(key, (2,), np.uint32)
-        with eagerly():
-            return np.asarray(
-                jax.random.bits(jax.random.key(int(key)) if isinstance(key, numbers.Integral) else key, (2,), np.uint32)
-            )
-    except (TypeError, ValueError):
-        raise ValueError(f"key must be one JAX random key or a whole number, not {key!r}") from None
-
-
-def _x_mean(problem: Problem) -> Array:
-    return problem.sample.moments.x_mean + (0 if problem.shift is None else problem.shift)
-
-
-def _as_iterate(problem: Problem, preconditioner: Preconditioner, params: Params) -> Params:
-    coef, sample = params.coef.reshape(problem.shape), problem.sample
-    bias = params.intercept.reshape(-1) + coef @ _x_mean(problem) - sample.moments.y_mean
-    if problem.y_shift is not None:
-        bias = bias - problem.y_shift
-    return preconditioner.iterate(Params(coef * sample.scale, bias))
-
-
-def _in_precision(problem: Problem, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """One floating type throughout, and the default tolerance that it allows."""
-    dtype = jax.dtypes.canonicalize_dtype(problem.dtype) if problem.traced else problem.dtype
-    *rest, limits = inputs
-    if limits.error_tol is None:
-        limits = limits._replace(error_tol=DEFAULT_TOL if dtype == np.float64 else _FLOAT32_ERROR)
-
-    def cast(leaf: Array) -> Array:
-        xp = jnp if problem.traced else namespace(leaf)
-        return xp.asarray(leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None)
-
-    return jax.tree.map(cast, (*rest, limits))
-
-
-def _with_derivatives(
-    sample: Sample,
-    objective: TrainingObjective,
-    run: Run,
-    regulariser: Regulariser,
-    lam: Array,
-    status: Array,
-    inputs: Any,
-) -> Run:
-    """The solution's derivatives, where there is one solution and it was reached. All others are NaN."""
-    point, unique, lams = run.point, status == Status.CONVERGED.value, jnp.asarray(lam, run.point.coef.dtype)[None]
-    if objective.loss == SQUARED:
-        point = point._replace(coef=derivatives.attach(sample, regulariser, point.coef[None], lams, unique)[0])
-    else:
-        point = derivatives.at_fixed_point(objective.proximal_step, point, unique)
-        point = derivatives.undefined_at_zero_weights(point, sample, regulariser, lams)
-    return without_derivative(run, inputs)._replace(point=without_derivative(point, inputs, unless=unique))
-
-
-def _report(status: Status, run: Run, limits: Limits, curvature: Curvature, step: Array, scaled: bool) -> None:
-    unscaled = "" if scaled else "scale the columns and y (as precondition=True does), "
-    if status == Status.DIVERGED:
-        reached = f"the objective reached {run.history[-1]:.3g}" if run.n_iter else "the objective is not finite"
-        raise DivergenceError(
-            f"training diverged: {reached} after {run.n_iter} steps. To mend it, {unscaled}"
-            f"lower learning_rate (gradient descent is safe here at {step:.2g}), or leave it out"
-        )
-    if status == Status.NOT_CONVERGED and limits.stops_early:
-        advice = f'{unscaled}raise max_iter, decay the learning rate, or try optimizer="lbfgs"'
-        if run.verdict.passed:  # but rounding leaves that in doubt
-            advice = "X is too ill-conditioned for descent at so small a penalty, so use `elastic_net`"
-        verdict = f"training did not converge in {run.n_iter} steps (optimality {run.verdict.optimality:.1e})"
-        warn(f"{verdict}: {advice}", ConvergenceWarning)
-    if status == Status.RANK_DEFICIENT:
-        warn(
-            f"X is rank-deficient (rank {curvature.rank} of {run.point.coef.shape[1]}): `ols` names the columns. "
-            "Returning the solution of least norm",
-            RankWarning,
-        )
+    epoch = len(sample.rows.y) // batch_size if sample.rows and batch_size else stream.count if stream else 1
+    training = Training(problem, task, regulariser, lam, curvature, precondition, epoch, stream is not None)
+    return training.fit(run, (task, start, captured))

@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 from jaxreg.cli.cache import enable_compilation_cache
 from jaxreg.cli.commands import execute
-from jaxreg.cli.output import progress
+from jaxreg.core import progress
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 

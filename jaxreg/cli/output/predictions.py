@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from jaxreg.cli.output.progress import progress
+from jaxreg.core.progress import progress
 from jaxreg.tables import saving
 from jaxreg.tables.cells.text import as_text
 from jaxreg.tables.model import Model

@@ -40,16 +40,31 @@ class Preconditioner(NamedTuple):
         return Params(*((by > 0) * x / xp.where(by > 0, by, 1) for x, by in zip(moved, self[:2], strict=True)))
 
 
+class SparseRows(NamedTuple):
+    """Scaled rows that are centred only implicitly. They can stand for `Examples.Z` in predictions."""
+
+    values: Array  # (stored,)
+    rows: Array  # (stored,)
+    columns: Array  # (stored,)
+    mean: Array  # (p,)
+
+    def times(self, coef: Array, n: int) -> Array:
+        """(n, k) for `coef` (k, p)."""
+        products = self.values[:, None] * jnp.asarray(coef).T[self.columns]
+        return jax.ops.segment_sum(products, self.rows, n) - coef @ self.mean
+
+
 class Examples(NamedTuple):
     """The rows, for minibatches and for losses that no summary can stand for."""
 
-    Z: Array  # (n, p)
+    Z: Any  # (n, p), or for validation `SparseRows`
     y: Array  # (n, k)
     row_weights: Array  # (n,) that add up to 1
     centre: Array  # (k,) the prediction at the zero point
 
     def predict(self, point: Params) -> Array:
-        return self.Z @ point.coef.T + (point.intercept + self.centre)[None]
+        fitted = self.Z.times(point.coef, len(self.y)) if isinstance(self.Z, SparseRows) else self.Z @ point.coef.T
+        return fitted + (point.intercept + self.centre)[None]
 
     def mean(self, values: Array) -> Array:
         """(k,) the weighted mean of (n, k). Not a matrix product, which explicit sharding refuses over rows."""
@@ -124,14 +139,23 @@ class TrainingObjective:
         bias = point.intercept - gradient.intercept
         return Params(jnp.where(free.coef_scale > 0, z, 0), jnp.where(free.bias_scale > 0, bias, 0))
 
-    def judge(self, point: Params, gradient: Params, gap_tol: Array, error_tol: Array) -> Verdict:
-        """The worst target's duality gap, or for a smooth objective a bound on its relative coefficient error."""
+    def mean_curvature(self, point: Params, rows: Examples) -> Array:
+        """(k,) of the loss."""
+        return rows.mean(self.loss.derivatives(rows.predict(point), rows.y)[1])
+
+    def judge(
+        self, point: Params, gradient: Params, gap_tol: Array, error_tol: Array, curvature: Array | None = None
+    ) -> Verdict:
+        """The worst target's duality gap, or for a smooth objective a bound on its relative coefficient error.
+
+        A loader's rows are not in `examples`, so it gives their `mean_curvature` as `curvature`.
+        """
         z, scales, l2, eps = point.coef, self.preconditioner, self.regulariser.l2, jnp.finfo(point.coef.dtype).eps
         coef_gradient, loss_curvature = gradient.coef * (scales.coef_scale > 0), jnp.ones_like(self.y_sd)
         size = self.y_sd + jnp.abs(z) @ (1 + jnp.abs(scales.column_mean)) + jnp.abs(scales.y_mean)
         if self.operator is None and (rows := self.examples) is not None:
             # The mean curvature stands for that in every direction, which turns the bound into an estimate.
-            loss_curvature = jnp.clip(rows.mean(self.loss.derivatives(rows.predict(point), rows.y)[1]), 0, 1)
+            loss_curvature = jnp.clip(self.mean_curvature(point, rows) if curvature is None else curvature, 0, 1)
             size += jnp.abs(rows.centre)
         rounding = 4 * eps * size
 

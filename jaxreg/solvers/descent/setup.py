@@ -1,17 +1,42 @@
 """Set one sample up for descent: its `TrainingObjective`, and the `StepSizes` that are safe for it."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxreg.core.arrays import Array, is_known_zero, namespace, stop_gradient
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, namespace, stop_gradient
 from jaxreg.core.execution import compiled, off_explicit_mesh
+from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
 from jaxreg.losses import SQUARED, Loss
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.descent.curvature import Curvature
-from jaxreg.solvers.descent.objective import Examples, Preconditioner, TrainingObjective
+from jaxreg.solvers.descent.objective import Examples, Preconditioner, SparseRows, TrainingObjective
 from jaxreg.solvers.descent.optimizers import SAFETY, StepSizes
+
+
+class LossSums(NamedTuple):
+    """For each target, over some rows, at the mean of y."""
+
+    squared_gradient: Array  # weighted sum
+    curvature: Array  # weighted sum
+    largest_curvature: Array  # there, at an exact fit, or at zero
+
+    def merged(self, other: "LossSums") -> "LossSums":
+        return LossSums(self[0] + other[0], self[1] + other[1], np.maximum(self[2], other[2]))
+
+
+class Survey(NamedTuple):
+    """What `set_up` would learn from the rows, from a pass over a loader."""
+
+    filler: Examples  # one row of no weight, which stands in the place of them all
+    sums: LossSums | None  # None for the squared loss
+    row_curvature: float  # the most that one row gives its batch, if the loss has a curvature of 1
+    batch_curvature: float  # the most that any batch has
 
 
 def set_up(
@@ -22,16 +47,20 @@ def set_up(
     loss: Loss,
     batch_size: int | None,
     raw_mean: Array | None,
+    survey: Survey | None = None,
 ) -> tuple[TrainingObjective, StepSizes]:
     """`raw_mean` (p,) is the mean of X if the optimiser is to see the raw numbers. The objective keeps derivatives."""
     is_smooth, is_squared = is_known_zero(lam) or is_known_zero(regulariser.l1), loss == SQUARED
     regulariser = sample.weighted(regulariser.scaled(lam, lam))
     xty, variance, yy = sample.xty * sample.varies, sample.moments.yy, stop_gradient(sample.moments.yy)
     y_sd = namespace(yy).where(yy > 0, yy, 1) ** 0.5
-    examples = _examples(sample, centred=is_squared) if batch_size or not is_squared else None
+    examples = survey and survey.filler
+    if survey is None and (batch_size or not is_squared):
+        examples = _examples(sample, centred=is_squared)
     largest = typical = y_sd**0  # curvatures of the loss
     if examples and not is_squared:
-        largest, typical, variance = stop_gradient(_loss_curvature(stop_gradient(examples), y_sd, loss=loss))
+        sums = survey.sums if survey and survey.sums else loss_sums(stop_gradient(examples), loss=loss)
+        largest, typical, variance = stop_gradient(_loss_curvature(sums, y_sd))
         xty = 0 * stop_gradient(xty)
     scales = stop_gradient(_preconditioner(sample, regulariser.l2 / typical[:, None], y_sd, raw_mean))
     operator = operator_of(sample) if is_squared else None
@@ -49,6 +78,9 @@ def set_up(
 
     # Just under 1 / curvature, where the forward-backward envelope would turn flat.
     full_step, least = SAFETY / most(largest), curvature.least * typical.min() * (raw_mean is None)
+    if survey:
+        noise = max(typical.max() * survey.row_curvature, typical.max() * survey.batch_curvature - most(typical))
+        return objective, StepSizes(least, most(typical), noise, full_step)
     if not (batch_size and (rows := stop_gradient(examples))):
         return objective, StepSizes(least, most(largest), 0 * least, full_step)
     # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
@@ -75,14 +107,40 @@ def _examples(sample: Sample, centred: bool) -> Examples:
     return jax.tree.map(off_explicit_mesh, Examples(columns.take(), y, columns.row_weights, centre))
 
 
+def scaled_like(sample: Sample, rows: Rows, centred: bool, shifts: tuple[Number, Number] = (0, 0)) -> Examples:
+    """Other rows, in the sample's coordinates, with their weights as they are. y is `centred` for the squared loss.
+
+    `shifts` is how much more has already been taken from the sample's X and y than from these.
+    """
+    assert rows.weights is not None
+    moments, scale = sample.moments, sample.scale
+    origin = moments.origin.x + shifts[0]
+    if is_sparse(rows.X):
+        entries = rows.X.tocoo()
+        mean = (origin + moments.offset.x) / scale
+        Z: Array | SparseRows = SparseRows(entries.data / scale[entries.col], entries.row, entries.col, mean)
+    else:
+        Z = (rows.X - origin - moments.offset.x) / scale
+    if not centred:
+        return Examples(Z, rows.y, rows.weights, moments.y_mean)
+    return Examples(Z, rows.y - (moments.origin.y + shifts[1]) - moments.offset.y, rows.weights, 0 * moments.y_mean)
+
+
 @compiled("loss")
-def _loss_curvature(rows: Examples, y_sd: Array, loss: Loss) -> tuple[Array, Array, Array]:
-    """For each target: the loss's largest curvature, its typical one, and what stands for the variance of y."""
+def loss_sums(rows: Examples, loss: Loss) -> LossSums:
     gradient, at_mean = loss.derivatives(jnp.zeros_like(rows.y) + rows.centre[None], rows.y)
-    gradient_size = jnp.sqrt(rows.mean(gradient**2))
-    # A loss made of straight lines shows no curvature; how much its gradient changes over the sd of y stands in.
-    typical = jnp.fmax(gradient_size / y_sd, rows.mean(at_mean))
-    typical = jnp.where(typical > 0, typical, 1)
     curvatures = jnp.stack([at_mean, *(loss.derivatives(at, rows.y)[1] for at in (rows.y, 0 * rows.y))])
     largest = jnp.where(jnp.isfinite(curvatures), curvatures, 0).max(axis=(0, 1))
-    return jnp.maximum(largest, typical), typical, gradient_size * y_sd
+    return LossSums(rows.mean(gradient**2), rows.mean(at_mean), largest)
+
+
+def _loss_curvature(sums: LossSums, y_sd: Array) -> tuple[Array, Array, Array]:
+    """For each target: the loss's largest curvature, its typical one, and what stands for the variance of y."""
+    if not is_traced(sums, y_sd):
+        sums, y_sd = jax.tree.map(np.asarray, (sums, y_sd))
+    xp = namespace(*sums, y_sd)
+    gradient_size = xp.sqrt(sums.squared_gradient)
+    # A loss made of straight lines shows no curvature; how much its gradient changes over the sd of y stands in.
+    typical = xp.fmax(gradient_size / y_sd, sums.curvature)
+    typical = xp.where(typical > 0, typical, 1)
+    return xp.maximum(sums.largest_curvature, typical), typical, gradient_size * y_sd

@@ -1,0 +1,1 @@
+"""The parts of `train`: its options, its start, loaders and validation rows, and its verdict."""
