@@ -61,7 +61,7 @@ def train(
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> Fit:
-    """Minimise `elastic_net`'s objective with `jax.grad` and optax, in one compiled loop.
+    """Minimise `elastic_net`'s objective with `jax.grad` and optax, in one compiled loop that Ctrl-C can stop.
 
     Args:
         X: (n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix; (n,) is one column. A `Summary`
@@ -74,11 +74,13 @@ def train(
             this. None takes `max_iter` steps and does not warn. "auto" is 1e-6, or None with minibatches.
         max_iter: The most steps to take.
         validation: `(X, y)` or `(X, y, weights)`. Their mean loss is checked after each step, or each epoch of
-            minibatches, and the best step is returned. That is `NOT_CONVERGED` unless it passes `tol` itself.
-        patience: With `validation`, stop after this many checks in a row that are no better. None never does.
+            minibatches, and the best step is returned. That is `NOT_CONVERGED`, with no warning, unless it passes
+            `tol` itself.
+        patience: With `validation`, stop after this many checks since the best one. A check is not counted if it is
+            lower than the one before, or if the optimiser has overshot. None never stops.
         keep_path: Whether to keep the coefficients of every step, up to 2**27 numbers in all.
         callback: Called as `callback(step, objective, params)` for each step, from 1. If it returns True, that step
-            is the last. It cannot run under a JAX transform.
+            is the last. The calls come in bursts, after the steps are taken. It cannot run under a JAX transform.
         progress: Whether a long eager run shows a bar, if standard error is a terminal.
 
     Returns:
@@ -122,10 +124,10 @@ def train(
 
         sample, raw_mean = problem.sample, None if precondition else x_mean(problem)
         curvature = curvature_of(sample, lam * regulariser.l2, lam * regulariser.l1 > 0)
-        stream = loader and Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss)
-        survey = stream and stream.survey(raw_mean)
+        stream = Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss) if loader else None
+        survey = stream.survey(raw_mean) if stream else None
         objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey)
-        checks = held_out and as_validation(problem, held_out, patience, is_squared, init is not None)
+        checks = as_validation(problem, held_out, patience, is_squared, init is not None) if held_out else None
         start = read_start(problem, objective.preconditioner, init, key)
         task, start = options.in_precision(problem, Task(objective, step_sizes, rate, limits, checks), start)
 
@@ -137,10 +139,12 @@ def train(
             records_points = keep_path or callback is not None
             plan = Plan(spec, batch_size, slice_capacity(problem.shape, records_points), records_points)
             observe, rows = observer(problem, callback, keep_path, show, max_iter), sample.rows
-            source = stream and functools.partial(stream.next_block, capacity=plan.capacity)
+            source = functools.partial(stream.next_block, capacity=plan.capacity) if stream else None
             device = None if rows is None or rows.on_host else rows.X
             run = descend_in_slices(task, start, plan, observe, source, device, keep_path)
 
-    epoch = len(sample.rows.y) // batch_size if sample.rows and batch_size else stream.count if stream else 1
-    training = Training(problem, task, regulariser, lam, curvature, precondition, epoch, stream is not None)
+    epoch = loader.count if loader else 1
+    if sample.rows and batch_size:
+        epoch = len(sample.rows.y) // batch_size
+    training = Training(problem, task, regulariser, lam, curvature, precondition, epoch, loader is not None)
     return training.fit(run, (task, start, captured))

@@ -22,19 +22,26 @@ from jaxreg.solvers.descent.setup import scaled_like
 
 
 def is_loader(X: Any, y: Any) -> bool:
-    """Whether X is batches, and not rows. A number as y is a `lam` given by position, which `Loader` explains."""
+    """Whether X is batches, and not rows. A function, or a `lam` in the place of y, is a slip that `Loader` names."""
     if not (y is None or isinstance(y, numbers.Real)) or hasattr(X, "shape") or isinstance(X, str | bytes | dict):
         return False
     if isinstance(X, list | tuple) and X:
         first = X[0][0] if isinstance(X[0], list | tuple) and X[0] else X[0]
         return not isinstance(first, numbers.Real)
-    return isinstance(X, Iterable)
+    return isinstance(X, Iterable) or callable(X)
 
 
 class Loader:
     """Checks each pass over the user's batches. The first makes `summary`, and the others must be like it."""
 
+    summary: Summary
+    count: int  # of the batches
+    largest: int  # the rows in the longest of them
+    filler: Rows  # one real row
+
     def __init__(self, batches: Iterable[Any], **unwanted: Any) -> None:
+        if not isinstance(batches, Iterable):
+            raise ValueError("a function is not a loader: pass a list, or an object whose __iter__ calls the function")
         if isinstance(batches, Iterator):
             raise ValueError(
                 f"a {type(batches).__name__} can be read only once, and train needs a loader that it can read again: "
@@ -44,7 +51,7 @@ class Loader:
             if value is not None:
                 raise ValueError(
                     f"{name} cannot go with a loader, whose batches hold y and the weights and set the batch size: "
-                    "pass the other arguments by name"
+                    "pass the other arguments by name, as in lam=0.1"
                 )
         self._batches, self._passes, self._counts = batches, 0, (0, 0)
         self._first: Table | None = None
@@ -85,7 +92,8 @@ class Loader:
 
     def _summarized(self) -> Summary:
         """Merging costs p³, so small batches are gathered first."""
-        summary, held, size = None, [], 0
+        held: list[Rows] = []
+        summary, size = None, 0
 
         def merged() -> Summary:
             rows = jax.tree.map(lambda *parts: np.concatenate(parts), *held)
@@ -125,7 +133,7 @@ class Loader:
         n, X = len(rows.y), rows.X.toarray() if is_sparse(rows.X) else rows.X
         weights = np.ones(n) if rows.weights is None else rows.weights
         copy = Rows(np.array(X, float), np.array(rows.y, float), np.array(weights, float))  # a loader may reuse arrays
-        return n, copy if rows.weights is None else copy.take(np.flatnonzero(copy.weights))
+        return n, copy if rows.weights is None else copy.take(np.flatnonzero(weights))
 
 
 def read_validation(problem: Problem, validation: Any, is_squared: bool) -> Table:

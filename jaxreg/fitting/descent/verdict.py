@@ -1,5 +1,6 @@
 """From a finished run to a `Fit`: its status, its derivatives, and what an eager call raises or warns of."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,7 +77,8 @@ class Training:
             return slice(None)
         steps, into_epoch = len(run.history.objective), run.earlier_steps % self.epoch
         # Under a transform there must be room for a run that is resumed anywhere in an epoch.
-        count = -(-(steps + (self.epoch - 1 if self.problem.traced else into_epoch)) // self.epoch) if steps else 0
+        lead = self.epoch - 1 if self.problem.traced else int(into_epoch)
+        count = math.ceil((lead + steps) / self.epoch) if steps else 0
         ends = np.arange(1, count + 1, dtype=np.int32) * self.epoch - into_epoch
         return ends.clip(max=steps) - 1
 
@@ -94,16 +96,14 @@ class Training:
     def _report(self, status: Status, run: Run) -> None:
         history, verdict, validated = run.history.objective, run.chosen.verdict, run.best_loss is not None
         unscaled = "" if self.precondition else "scale the columns and y (as precondition=True does), "
-
-        def mend() -> str:
-            safe = f"gradient descent is safe here at {self.task.step_sizes.step():.2g}"
-            return f"To mend it, {unscaled}lower learning_rate ({safe}), or leave it out"
-
         if status == Status.DIVERGED:
             reached = f"the objective reached {history[-1]:.3g}" if run.n_iter else "the objective is not finite"
-            message = f"training diverged: {reached} after {run.n_iter} steps. {mend()}"
-            raise DivergenceError(message, loss_history=history)
-        if validated and not np.isfinite(run.best_loss):
+            raise DivergenceError(
+                f"training diverged: {reached} after {run.n_iter} steps. To mend it, {unscaled}lower learning_rate "
+                f"(gradient descent is safe here at {self.task.step_sizes.step():.2g}), or leave it out",
+                loss_history=history,
+            )
+        if run.best_loss is not None and not np.isfinite(run.best_loss):
             raise ValueError("validation: the loss on these rows is not finite at any step, so none is the best")
         if status == Status.RANK_DEFICIENT:
             rank = f"rank {self.curvature.rank} of {self.problem.shape[1]}"
@@ -117,11 +117,6 @@ class Training:
                 advice = "X is too ill-conditioned for descent at so small a penalty, so use `elastic_net`"
             message = f"training did not converge in {run.n_iter} steps (optimality {verdict.optimality:.1e})"
             warn(f"{message}: {advice}", ConvergenceWarning)
-        elif validated and run.n_iter and np.median(history[-self.epoch :]) > 2 * run.reference:
-            # Patience ran out before the objective could show that it diverges.
-            warn(
-                f"the objective rose to {history[-1]:.3g}, so the best step is a poor one. {mend()}", ConvergenceWarning
-            )
         elif self.from_loader and run.n_iter == DEFAULT_MAX_ITER < self.epoch - run.earlier_steps:
             message = f"training took {run.n_iter:,} steps, and so used only that many of {self.epoch:,} batches"
             warn(f"{message}: raise max_iter", ConvergenceWarning)

@@ -8,7 +8,7 @@ import optax
 from jax import lax
 
 from jaxreg.core.arrays import Array, Count, Flag, take
-from jaxreg.core.control import fall_back
+from jaxreg.core.control import across_lanes, fall_back
 from jaxreg.prox import proximal, proximal_point, regularisers_like, searches_lines
 from jaxreg.results import Params
 from jaxreg.solvers.descent.objective import Examples, TrainingObjective, Verdict
@@ -109,7 +109,9 @@ def take_steps(
             due = state.running & (due | ~running)
             held_out = _validation_loss(objective, validation.rows, point, due)
             counts = due & ((clock > 0) | validation.counts_start | ~running)
-            best = _keep_best(best, Checkpoint(progress, point, verdict), held_out, counts)
+            # On minibatches the objective is too noisy to say whether the optimiser has overshot.
+            trained = value if batch is None else jnp.zeros_like(value)
+            best = _keep_best(best, Checkpoint(progress, point, verdict), held_out, trained, counts)
             running &= best.waited < validation.patience
         entry = Record(value, held_out, point if plan.keep_path else None)
         record = jax.tree.map(lambda kept, new: lax.dynamic_update_index_in_dim(kept, new, turn, 0), record, entry)
@@ -126,13 +128,15 @@ def take_steps(
         if searches_lines(fresh):  # at the solution L-BFGS divides rounding by rounding: begin it again
             moved = optax.tree.where(jnp.isfinite(optax.tree.norm(updates)), moved, (progress.iterate, fresh))
         progress = optax.tree.where(running, Progress(*moved, progress.steps + 1, progress.key), progress)
-        last = Checkpoint(progress, *optax.tree.where(state.running, (point, verdict), state.last[1:]))
+        last = Checkpoint(progress, point, verdict)
+        if until is None:  # under `vmap`, a lane that has ended still takes its turns
+            last = Checkpoint(progress, *optax.tree.where(state.running, last[1:], state.last[1:]))
         return State(last, best, running, clock + 1, order, reference), record
 
     def goes_on(carry: tuple[State, Record]) -> Flag:
         # One predicate for all lanes: with one each, `vmap` would copy the whole record at every step.
-        running = fall_back(carry[0].running, lambda: True, lambda: False)
-        return running if until is None else running & (carry[0].clock < until)
+        state = carry[0]
+        return across_lanes(jnp.any, state.running) if until is None else state.running & (state.clock < until)
 
     like = Record(first.reference, first.best and first.reference, first.last.point if plan.keep_path else None)
     empty = jax.tree.map(lambda each: jnp.zeros((plan.capacity, *each.shape), each.dtype), like)
@@ -182,10 +186,15 @@ def _validation_loss(objective: TrainingObjective, rows: Examples, point: Params
     return fall_back(due, mean_loss, lambda: jnp.full((), jnp.nan, point.coef.dtype))
 
 
-def _keep_best(best: Best, here: Checkpoint, loss: Array, counts: Flag) -> Best:
-    return optax.tree.where(
-        counts & (loss < best.loss), Best(here, loss, 0 * best.waited), best._replace(waited=best.waited + counts)
-    )
+def _keep_best(best: Best, here: Checkpoint, loss: Array, objective: Array, counts: Flag) -> Best:
+    """Momentum overshoots and swings back, and to stop at the first swing can leave a loss many times the least.
+
+    So no patience is spent while the validation loss is falling again, or the objective is above that of the best step.
+    """
+    overfits = ~(loss < best.latest) & (objective <= best.objective)
+    waiting = best._replace(latest=loss, waited=best.waited + overfits)
+    checked = optax.tree.where(loss < best.loss, Best(here, loss, objective, loss, 0 * best.waited), waiting)
+    return optax.tree.where(counts, checked, best)
 
 
 def _next_batch(

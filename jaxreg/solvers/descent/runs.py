@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxreg.core.arrays import Array, Count, Flag, aligned_zeros, namespace, take
+from jaxreg.core.arrays import Array, Count, Flag, absolute, aligned_zeros, namespace, take
 from jaxreg.core.execution import compiled, on_device_of
 from jaxreg.results import Params
 from jaxreg.solvers.descent.loop import Block, Plan, Record, Task, build_optimizer, take_steps
@@ -46,7 +46,6 @@ class Run(NamedTuple):
     unfinished: Flag  # nothing but `max_iter` ended it
     n_iter: Count
     earlier_steps: Count  # of the runs that it resumes
-    reference: Array  # see `State`
     history: Record  # after each step; under a transform, padded with the last
     best_loss: Array | None = None
 
@@ -131,9 +130,9 @@ def _slice(task: Task, state: State, afresh: Flag, until: Count, block: Block | 
 
 
 def _ended(task: Task, state: State, n_iter: Count, history: Record, value: Array) -> Run:
-    diverged = ~(abs(value) <= _DIVERGED_ABOVE * state.reference) | namespace(value).isinf(value)
+    diverged = ~(absolute(value) <= _DIVERGED_ABOVE * state.reference) | namespace(value).isinf(value)
     unfinished, best = ~state.last.verdict.passed, state.best
-    run = Run(state.last, diverged, unfinished, n_iter, state.last.progress.steps - n_iter, state.reference, history)
+    run = Run(state.last, diverged, unfinished, n_iter, state.last.progress.steps - n_iter, history)
     if best is None or task.validation is None:
         return run
     unfinished &= best.waited < task.validation.patience

@@ -39,7 +39,9 @@ class Best(NamedTuple):
 
     checkpoint: Checkpoint
     loss: Array
-    waited: Count  # checks since then
+    objective: Array  # on the training rows
+    latest: Array  # the validation loss at the last check
+    waited: Count  # checks since the best that looked like overfitting
 
 
 class State(NamedTuple):
@@ -57,7 +59,8 @@ def first_state(start: Progress, null: Array, rows: int | None, validates: bool)
     """`rows` is how many are shuffled. It is in NumPy arrays if `null` is."""
     xp = namespace(null)
     last = Checkpoint(start, start.iterate, unjudged(null))
-    best = Best(last, xp.full((), np.inf, null.dtype), np.int32(0)) if validates else None
+    unknown = xp.full((), np.inf, null.dtype)
+    best = Best(last, unknown, unknown, unknown, np.int32(0)) if validates else None
     return State(last, best, np.True_, np.int32(0), None if rows is None else xp.zeros(rows, np.int32), null)
 
 

@@ -55,9 +55,9 @@ class Stream:
         position = int(progress.steps) % self.count
         if position == 0 or not left:
             self._pass = None
-        checked = position == 0 and task.limits.stops_early
-        checked |= task.validation is not None and (position == 0 or state.clock == 0)
-        is_assessed = self._loss != SQUARED and (checked or not left)
+        judged = not left or (position == 0 and bool(task.limits.stops_early))
+        validated = task.validation is not None and (position == 0 or state.clock == 0)
+        is_assessed = self._loss != SQUARED and (judged or validated)  # the squared loss has its summary
         placeholder = Assessment(state.reference, state.last.point, unjudged(state.reference))
         assessment = self._assess(task, progress.iterate) if is_assessed else placeholder
 
