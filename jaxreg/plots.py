@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxreg import CrossValidation, Fit, Path
+    from jaxreg import Comparison, CrossValidation, Fit, Path
 
 _LABELLED = 10  # matplotlib has ten colours
 _LABEL_LENGTH = 32
-__all__ = ["plot_cv", "plot_loss", "plot_path"]
+_DOTTED, _DIVERGING = 200, 6  # steps of a trajectory that are marked; and that are drawn, if it runs away
+__all__ = ["plot_cv", "plot_loss", "plot_path", "plot_trajectories"]
 
 _GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 1}
 
@@ -131,6 +132,45 @@ def plot_loss(
         lines[f"optimum = {optimum:.6g}"] = ax.axhline(optimum, linestyle="--", **_GUIDE)
     ax.set(xscale="log", xlabel="step", ylabel="objective − optimum" if excess else "objective")
     _legend(ax, lines)
+    return ax
+
+
+def plot_trajectories(comparison: Comparison, ax: Axes | None = None) -> Axes:
+    """Each optimiser's steps on the contours of the objective, with the exact solution marked.
+
+    The axes are the two coefficients, or for one column its coefficient and the intercept. With more columns they are
+    two eigenvectors of the Hessian, through the solution: a steep one, and a flat one along which descent is slow.
+
+    Args:
+        comparison: From `jaxreg.compare` with `trajectories=True`.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The axes.
+    """
+    if (contours := getattr(comparison, "contours", None)) is None:
+        raise ValueError("plot_trajectories needs the result of compare(..., trajectories=True)")
+    ax, x, y = _axes(ax), contours.x, contours.y
+    if (highest := contours.excess.max()) > 0:
+        ax.contour(x, y, contours.excess, highest / 2.0 ** np.arange(14, 0, -1), colors="0.8", linewidths=0.7)
+    lines = {}
+    for order, (name, points) in enumerate(contours.trajectories.items()):
+        row = comparison[name]
+        # Earlier lines are wider, so that runs which take the same way all show.
+        width = 1 + 1.2 * (len(contours.trajectories) - 1 - order) / max(len(contours.trajectories) - 1, 1)
+        across, up = points[: _DIVERGING + 1 if row.failure else None].T
+        [line] = ax.plot(across, up, "o-", alpha=0.85, lw=width, markersize=1.5 + width, markevery=slice(_DOTTED))
+        ax.scatter(across[0], up[0], s=45, facecolors="white", edgecolors="0.3", zorder=3)
+        if not row.failure:
+            ax.scatter(across[-1], up[-1], s=35, marker="s", color=line.get_color(), zorder=3)
+        lines[f"{name}: {'diverged' if row.failure else f'{row.n_iter:,} step' + 's' * (row.n_iter != 1)}"] = line
+    best = comparison.best
+    star = ax.plot(*contours.optimum, "k*", markersize=12, markeredgecolor="white", markeredgewidth=0.5, zorder=4)[0]
+    lines["closed form" if best.kind == "closed form" else f"optimum, by {best.name}"] = star
+    ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
+    ax.set_xlabel(contours.labels[0], parse_math=False)
+    ax.set_ylabel(contours.labels[1], parse_math=False)
+    _legend(ax, lines, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -22,6 +22,7 @@ from jaxreg.tables.training.design import Design, read_design
 from jaxreg.tables.training.table import TrainingTable
 
 _PATH_ROWS = 15
+_DRAWN_FEATURES, _DRAWN_STEPS = 200, 100_000  # up to these, a comparison keeps every step for its figure
 
 
 class Prepared(NamedTuple):
@@ -127,11 +128,14 @@ def compare(data: Prepared, options: CompareOptions) -> JobResult:
             lam=options.lam or 0.0,
             l1_ratio=options.l1_ratio_for(design.y_sd),
             optimizers=optimizers,
+            trajectories=len(training.names) <= _DRAWN_FEATURES and options.most_steps <= _DRAWN_STEPS,
         )
     objective = options.model + (f" at lam = {options.lam:g}" if options.lam else "")
     sections = [Section(f"Solvers of {objective}", preformatted=str(comparison))]
     results = comparison.to_dict()
-    return _job_result("Comparison", training, sections, messages, results, lambda: report.loss_charts(comparison))
+    return _job_result(
+        "Comparison", training, sections, messages, results, lambda: report.comparison_charts(comparison)
+    )
 
 
 def _job_result(

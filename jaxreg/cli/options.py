@@ -66,3 +66,9 @@ class CompareOptions(ModelOptions, frozen=True):
         super().__post_init__()
         if self.model != "ols" and self.lam is None:
             raise ValueError(f"comparing the solvers of {self.model} needs a value of lam")
+
+    @property
+    def most_steps(self) -> int:
+        """The largest `max_iter` that is given, or 0."""
+        runs = self.optimizers.values() if isinstance(self.optimizers, dict) else ()
+        return max((run.max_iter or 0 for run in runs), default=0)

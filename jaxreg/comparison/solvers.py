@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
+from jaxreg.checks.options import require_flag
+from jaxreg.comparison.contours import contours, require_drawable, trajectory
 from jaxreg.comparison.suboptimality import Suboptimality
 from jaxreg.comparison.table import Comparison, SolverResult, explain
 from jaxreg.core.docstrings import documented
@@ -38,6 +40,7 @@ def compare(
     *,
     penalty: Penalty | None = None,
     optimizers: Mapping[str, Any] | Iterable[str] | None = None,
+    trajectories: bool = False,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
@@ -51,6 +54,8 @@ def compare(
         optimizers: Names that `train` knows, or a map from your own names to an optimiser or to a dict of `train`'s
             options, such as `{"slow": {"optimizer": "gd", "learning_rate": 0.01, "max_iter": 50}}`.
             The default is "gd", "accelerated" and "adam".
+        trajectories: Whether to record each optimiser's steps, for `plots.plot_trajectories`. It needs one target, and
+            at most 2,000 columns.
 
     Returns:
         A `Comparison`, which prints as a table with an explanation.
@@ -71,6 +76,8 @@ def compare(
     lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
     if problem.traced:
         raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
+    if require_flag(trajectories, "trajectories"):
+        require_drawable(problem)
     routes.reduce_by_shorter_side(problem)
     sample, runs, l1_ratio = problem.sample, _read_optimizers(optimizers), regulariser.l1
     suboptimality = Suboptimality(sample, sample.weighted(regulariser.scaled(lam, lam)))
@@ -86,13 +93,18 @@ def compare(
     if taken := set(runs) & set(methods):
         raise ValueError(f"optimizers cannot use the name {taken.pop()!r}, which is that of a solver")
     rows = [_timed(method, kind, functools.partial(solve, method=method)) for method in methods]
-    descend = functools.partial(train, X, y, lam, l1_ratio, penalty=penalty, **options)
+    descend = functools.partial(train, X, y, lam, l1_ratio, penalty=penalty, keep_path=trajectories, **options)
     rows += [_timed(name, "descent", functools.partial(descend, **run)) for name, run in runs.items()]
 
     rows, best = suboptimality.measure(rows)
     collinearity = diagnose(sample, suboptimality.r)
     explanation = explain(rows, best, collinearity, penalised=lam > 0)
-    return Comparison(tuple(rows), best, float(lam), float(l1_ratio), collinearity, explanation)
+    figure = None
+    if trajectories and best.fit:
+        with warnings.catch_warnings(action="ignore", category=JaxregWarning):
+            paths = {name: trajectory(problem, descend, run) for name, run in runs.items()}
+        figure = contours(suboptimality, best.fit, paths, {row.name for row in rows if row.failure})
+    return Comparison(tuple(rows), best, float(lam), float(l1_ratio), collinearity, explanation, figure)
 
 
 def _read_optimizers(optimizers: Any) -> dict[str, dict[str, Any]]:

@@ -52,6 +52,18 @@ class Suboptimality:
         )
         return float(loss + penalty.sum())
 
+    def on_plane(self, fit: Fit, directions: Array, grid: Array) -> np.ndarray:
+        """The objective above that of a fit to one target, at the points `grid` (m, m, 2) away from it.
+
+        Each of the two `directions` holds a change in z, and then one in the bias.
+        """
+        (start, bias), value = self.model(fit), self.regulariser.value
+        residual = np.append(self.image(start) - self.y, bias)
+        images = np.vstack([self.image(directions[:, :-1]), directions[:, -1]])
+        loss = ((grid @ (images.T @ images) / 2 + residual @ images) * grid).sum(axis=-1)
+        penalty = np.array([value(start + row[:, None] @ directions[:, :-1]) for row in grid]) - value(start)
+        return loss + penalty[..., 0]
+
     def measure(self, rows: list[SolverResult]) -> tuple[list[SolverResult], SolverResult]:
         """The rows with their distances from the best, and that row: the first that ties with the lowest."""
         models = {i: self.model(row.fit) for i, row in enumerate(rows) if row.fit}

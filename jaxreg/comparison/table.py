@@ -4,7 +4,7 @@ import dataclasses
 import math
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from jaxreg.results import Fit
 from jaxreg.statistics.dependencies import Collinearity
 from jaxreg.status import Status
 from jaxreg.stored import stored
+
+if TYPE_CHECKING:
+    from jaxreg.comparison.contours import Contours
 
 _SAME = 1e-4  # relative distance up to which two answers count as one
 
@@ -47,6 +50,7 @@ class Comparison:
         lam, l1_ratio: Those of the objective.
         collinearity: The columns that depend on each other, exactly or nearly.
         explanation: Why the answers differ, in words.
+        contours: With `trajectories=True`, what `plots.plot_trajectories` draws.
     """
 
     rows: tuple[SolverResult, ...]
@@ -55,6 +59,7 @@ class Comparison:
     l1_ratio: float
     collinearity: Collinearity
     explanation: str
+    contours: "Contours | None" = None
 
     @property
     def cond(self) -> float:

@@ -46,6 +46,12 @@ def test_compare_config_solvers_agree(run):
     assert unscaled["status"] == "NOT_CONVERGED"
 
 
+def test_trajectories_config(run):
+    rows = run("trajectories", "compare-trajectories")["compare"]["rows"]
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    assert_allclose([row["coef"] for row in rows], [LinearRegression().fit(X[:, 4:6], y).coef_] * 7, rtol=1e-5)
+
+
 def test_vmapped_grid_config(run):
     path = run("lambda-grid", "path-path")["path"]
     X, y = load_diabetes(return_X_y=True, scaled=False)

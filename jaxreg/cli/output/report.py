@@ -126,15 +126,24 @@ def path_chart(path: Any, training: TrainingTable, design: Design, lam: float | 
     )
 
 
-def loss_charts(comparison: Any) -> list[Chart]:
+def comparison_charts(comparison: Any) -> list[Chart]:
     runs = {printable(row.name): row.fit for row in comparison.rows if row.kind == "descent" and row.fit}
-    if not runs:
-        return []
-    draw = partial(plots.plot_loss, runs, optimum=comparison.best.objective)
-    return [
-        Chart("loss", f"The objective by step. The optimum is that of {printable(comparison.best.name)!r}.", draw),
-        Chart("excess", "The same, as height above the optimum.", partial(draw, excess=True)),
-    ]
+    draw, charts = partial(plots.plot_loss, runs, optimum=comparison.best.objective), []
+    if runs:
+        charts += [
+            Chart("loss", f"The objective by step. The optimum is that of {printable(comparison.best.name)!r}.", draw),
+            Chart("excess", "The same, as height above the optimum.", partial(draw, excess=True)),
+        ]
+    if comparison.contours and comparison.contours.trajectories:
+        caption = "Each run, from the open circle on. Each contour halves the objective's height above the optimum."
+        charts.append(Chart("trajectories", caption, partial(_trajectories, comparison)))
+    return charts
+
+
+def _trajectories(comparison: Any, ax: Any) -> None:
+    plots.plot_trajectories(comparison, ax)
+    for text in ax.xaxis.label, ax.yaxis.label, *ax.get_legend().get_texts():
+        text.set_text(printable(text.get_text()))
 
 
 def _curve(X: np.ndarray, actual: np.ndarray, predicted: np.ndarray, name: str, target: str, ax: Any) -> None:
