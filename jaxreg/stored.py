@@ -17,6 +17,7 @@ _PARTS = {
     "RowVector": "data.rows",
     "Moments": "data.moments",
     "Factor": "data.factor",
+    "Backlog": "data.backlog",
     "TrainState": "fitting.descent.start",
     "Progress": "solvers.descent.state",
     "AccelerationState": "solvers.descent.optimizers",
