@@ -1,11 +1,12 @@
-"""Add a few rows at a time to a summary, at a small share of the cost of a merge.
+"""Add a few rows at a time to a summary, quickly and without drift.
 
-A merge takes a QR, which costs p³ however few rows it adds. So rows wait in a backlog of fixed size, and are merged
-when it is full. Fewer merges also round less, which over millions of float32 rows matters.
+A merge takes a QR, which costs p³ however few rows it adds. So rows wait in a buffer, and are merged when it is full.
+Each merge also rounds the totals, which in float32 shows after some thousands. So buffers go into a subtotal first, and
+N of them round each of the two levels about √N times.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from jaxreg.data.rows import Rows
 from jaxreg.data.totals import Totals, merged, totals_of, totals_of_rows
 from jaxreg.stored import stored
 
-_LEAST_CAPACITY = 128
+_LEAST_CAPACITY = 32
 
 
 @stored
@@ -31,58 +32,76 @@ class Backlog(NamedTuple):
     y: Array  # (capacity, k)
     weights: Array  # (capacity,) 0 beyond `length`
     length: Array
+    subtotal: tuple[Any, ...]  # the fields of a `Totals`
 
     @classmethod
-    def empty(cls, p: int, k: int) -> "Backlog":
-        capacity = max(p, _LEAST_CAPACITY)
-        return cls(np.zeros((capacity, p)), np.zeros((capacity, k)), np.zeros(capacity), np.zeros((), np.int32))
+    def empty(cls, like: Totals) -> "Backlog":
+        (p, k), capacity = like.moments.xy.shape, max(len(like.moments.xy), _LEAST_CAPACITY)
+        buffers = (np.zeros(shape, like.dtype) for shape in ((capacity, p), (capacity, k), capacity))
+        subtotal = jax.tree.map(lambda each: np.zeros(np.shape(each), like.dtype), tuple(like))
+        return cls(*buffers, np.zeros((), np.int32), subtotal)  # type: ignore[call-arg]
 
-    def cleared(self) -> "Backlog":
-        return jax.tree.map(lambda array: namespace(array).zeros_like(array), self)
+    def is_known_empty(self) -> bool:
+        weights = self.weights, self.subtotal[0].weight
+        return not is_traced(*weights) and not any(map(np.count_nonzero, weights))
 
-    def astype(self, dtype: np.dtype) -> "Backlog":
-        return Backlog(self.X.astype(dtype), self.y.astype(dtype), self.weights.astype(dtype), self.length)
+    def decayed(self, decay: Array) -> "Backlog":
+        return self._replace(weights=self.weights * decay, subtotal=tuple(Totals(*self.subtotal).decayed(decay)))
+
+    def astype(self, dtype: Any) -> "Backlog":
+        X, y, weights = (each.astype(dtype) for each in self[:3])
+        return Backlog(X, y, weights, self.length, tuple(Totals(*self.subtotal).astype(dtype)))
 
 
 @precise
 def settled(totals: Totals, backlog: Backlog) -> Totals:
-    """The totals with the backlog's rows in them. Both may have leading axes."""
-    if not is_traced(backlog) and not np.count_nonzero(backlog.weights):
+    """The totals with the backlog in them. Both may have leading axes."""
+    if backlog.is_known_empty():
         return totals
     if backlog.length.ndim:
         return jax.vmap(settled)(totals, backlog)
     if is_traced(totals, backlog):
         return _settled(totals, backlog)
-    on_host = jax.tree.map(lambda array: np.asarray(array, float), (totals, backlog))
-    return _settled(*on_host).astype(totals.dtype)
+    return _settled(*jax.tree.map(lambda array: np.asarray(array, float), (totals, backlog))).astype(totals.dtype)
 
 
 @fused
 def _settled(totals: Totals, backlog: Backlog) -> Totals:
-    return merged([totals, totals_of_rows(Rows(*backlog[:3]))]).recentred()
+    return merged([totals, Totals(*backlog.subtotal), totals_of_rows(Rows(*backlog[:3]))]).recentred()
 
 
-def with_rows(totals: Totals, backlog: Backlog | None, table: Table) -> tuple[Totals, Backlog | None, bool]:
+def with_rows(totals: Totals, backlog: Backlog, table: Table) -> tuple[Totals, Backlog, bool]:
     """Both with the table's rows, in their own type; and whether those rows were reduced in a narrower one."""
     rows, dtype, traced = table.rows, totals.dtype, in_jax(totals.moments.xy)
     if traced and not rows.on_host:
         table = replace(table, rows=(rows := jax.tree.map(lambda array: array.astype(dtype), rows)))
-    if backlog is None or not _can_wait(table, len(backlog.weights), traced):
+    if not _can_wait(table, len(backlog.weights), traced):
         added = totals_of(table)
-        return merged([totals, added.astype(dtype)]).recentred(), backlog, added.dtype.itemsize < dtype.itemsize
-    is_full = backlog.length + len(rows.y) > len(backlog.weights)
-    # Settling early does no harm, so under `vmap` all the lanes do it when one must.
-    totals, room = fall_back(is_full, lambda: (settled(totals, backlog), backlog.cleared()), lambda: (totals, backlog))
-    weights = namespace(rows.X).ones(len(rows.y), dtype) if rows.weights is None else rows.weights
-    if traced:
-        new = rows.X, rows.y, jnp.where(table.valid, weights, np.nan)
-        X, y, weights = (
-            lax.dynamic_update_slice_in_dim(array, jnp.asarray(each), room.length, 0, allow_negative_indices=False)
-            for array, each in zip(room[:3], new, strict=True)
+        return *_with_totals(totals, backlog, added.astype(dtype)), added.dtype.itemsize < dtype.itemsize
+
+    def flushed() -> tuple[Totals, Backlog]:
+        X, y, weights, length = (namespace(each).zeros_like(each) for each in backlog[:4])
+        return _with_totals(
+            totals, Backlog(X, y, weights, length, backlog.subtotal), totals_of_rows(Rows(*backlog[:3]))
         )
-    else:
-        X, y, weights = (_written(*pair, room.length) for pair in zip(room[:3], (rows.X, rows.y, weights), strict=True))
-    return totals, Backlog(X, y, weights, namespace(X).asarray(room.length + len(rows.y), np.int32)), False
+
+    # Flushing early does no harm, so under `vmap` all the lanes do it when one must.
+    new, room = fall_back(backlog.length + len(rows.y) > len(backlog.weights), flushed, lambda: (totals, backlog))
+    xp = namespace(room.X)
+    weights = xp.ones(len(rows.y), dtype) if rows.weights is None else rows.weights
+    values = rows.X, rows.y, jnp.where(table.valid, weights, np.nan) if traced else weights
+    X, y, weights = (_written(array, each, room.length) for array, each in zip(room[:3], values, strict=True))
+    return new, Backlog(X, y, weights, xp.asarray(room.length + len(rows.y), np.int32), room.subtotal), False
+
+
+def _with_totals(totals: Totals, backlog: Backlog, added: Totals) -> tuple[Totals, Backlog]:
+    """`added` joins the subtotal. In the same merge, that joins the totals if it has grown to their square root."""
+    parts, xp = [totals, Totals(*backlog.subtotal), added], namespace(totals.moments.xy)
+    whole, part, new = (each.moments.count for each in parts)
+    is_due = (part + new) ** 2 >= xp.maximum(new, 1) * whole
+    joined = merged(parts, xp.asarray([is_due, True, True], totals.dtype)).recentred()
+    totals = jax.tree.map(lambda joined, old: xp.where(is_due, joined, old), joined, totals)
+    return totals, backlog._replace(subtotal=jax.tree.map(lambda each: xp.where(is_due, 0, each), tuple(joined)))
 
 
 def _can_wait(table: Table, capacity: int, traced: bool) -> bool:
@@ -95,7 +114,9 @@ def _can_wait(table: Table, capacity: int, traced: bool) -> bool:
     return bool(np.isfinite(np.square(rows.X, dtype=float).sum() + np.vdot(rows.y, rows.y)))
 
 
-def _written(array: Array, values: Array, start: Array) -> np.ndarray:
+def _written(array: Array, values: Array, start: Array) -> Array:
+    if in_jax(array):
+        return lax.dynamic_update_slice_in_dim(array, values, start, 0, allow_negative_indices=False)
     array = np.array(array)
     array[start : start + len(values)] = values
     return array

@@ -43,7 +43,7 @@ class Summary:
     target_names: Names = field(default=None, metadata={"static": True})
     # Whether the arrays are float64, though some rows were reduced in float32.
     widened: bool = field(default=False, metadata={"static": True})
-    backlog: Backlog | None = None  # rows from `update` that the other fields do not hold yet
+    backlog: Backlog | None = None  # what `update` has yet to merge into the other fields; None once `settled`
 
     @classmethod
     def empty(cls, p: int | tuple[int, int], k: int | None = None) -> "Summary":
@@ -61,7 +61,7 @@ class Summary:
         zero, means = np.zeros(()), RowVector(np.zeros(p), np.zeros(k))
         squares = np.zeros((p, p)), np.zeros((p, k)), np.zeros(k)
         moments, eps = Moments(zero, zero, means, means, *squares), float(np.finfo(jnp.result_type(0.0)).eps)
-        return cls(moments, Factor(*squares), None, single_target, eps, zero, backlog=Backlog.empty(p, k))
+        return cls(moments, Factor(*squares), None, single_target, eps, zero)._updatable()
 
     @property
     def n_rows(self) -> Array | int:
@@ -115,22 +115,21 @@ class Summary:
         if self.moments.xy.ndim > 2:
             raise ValueError("this is a batch of summaries: update it under jax.vmap")
         table = _read_batch(self._as_batch(X, y, sample_weight), self, self.feature_names)
-        totals, backlog = self._totals, self.backlog
-        if traced := is_traced(self.moments.xy, self.moments.weight, decay, *backlog or ()) or _is_traced(table):
+        totals, backlog = self._totals, self.backlog or Backlog.empty(self._totals)
+        if traced := is_traced(self.moments.xy, self.moments.weight, decay, backlog.X, backlog.weights) or _is_traced(
+            table
+        ):
             dtype = jnp.result_type(totals.dtype)
-            totals, backlog = jax.tree.map(jnp.asarray, (totals.astype(dtype), backlog and backlog.astype(dtype)))
+            totals, backlog = jax.tree.map(jnp.asarray, (totals.astype(dtype), backlog.astype(dtype)))
             decay = jnp.where(usable, decay, np.nan).astype(dtype) if is_traced(decay) else dtype.type(decay)
-        else:
-            backlog = backlog or Backlog.empty(*totals.moments.xy.shape)
-            if in_jax(self.moments.xy, backlog.X) or totals.dtype != float:  # merges are made in float64
-                totals, backlog = jax.tree.map(np.asarray, (totals, backlog))
-                totals, backlog = totals.astype(float), backlog.astype(float)
+        elif in_jax(self.moments.xy, backlog.X) or totals.dtype != float:  # merges are made in float64
+            totals, backlog = (each.astype(float) for each in jax.tree.map(np.asarray, (totals, backlog)))
         if is_traced(decay) or decay != 1:
-            totals, backlog = totals.decayed(decay), backlog and backlog._replace(weights=backlog.weights * decay)
+            totals, backlog = totals.decayed(decay), backlog.decayed(decay)
         totals, backlog, narrow = with_rows(totals, backlog, table) if table else (totals, backlog, False)
         if traced:  # the static fields are part of a carry's structure
             return self._with(totals, backlog=backlog)
-        is_first = not self.moments.count and not (self.backlog and self.backlog.length)
+        is_first = self.is_known_empty()
         return self._with(
             totals,
             backlog=backlog,
@@ -153,7 +152,7 @@ class Summary:
             target_names=_best_names(targets),
             widened=any(each.widened or each.moments.xy.dtype.itemsize < totals.dtype.itemsize for each in counted),
             resolution=max(each.resolution for each in counted),
-            backlog=self.backlog and self.backlog.cleared().astype(totals.dtype),
+            backlog=self.backlog and Backlog.empty(totals),
         )
 
     @precise
@@ -193,8 +192,24 @@ class Summary:
 
     def is_known_empty(self) -> bool:
         """Whether no row has weight, if that can be told while tracing."""
-        weights = self.moments.weight, self.backlog.weights if self.backlog else 0
-        return not is_traced(weights) and not any(map(np.count_nonzero, weights))
+        if is_traced(self.moments.weight) or np.count_nonzero(self.moments.weight):
+            return False
+        return self.backlog is None or self.backlog.is_known_empty()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An empty backlog would more than double the size of a pickle."""
+        is_spare = self.backlog and not self.backlog.length.ndim and self.backlog.is_known_empty()
+        return vars(self) | {"backlog": None} if is_spare else vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).update(backlog=self._updatable().backlog)
+
+    def _updatable(self) -> "Summary":
+        """With a backlog, so that `update` leaves its structure as it is."""
+        if self.backlog or self.moments.xy.ndim > 2:
+            return self
+        return replace(self, backlog=Backlog.empty(self._totals))
 
     @property
     def _totals(self) -> Totals:
@@ -270,18 +285,18 @@ def summarize(
     >>> summarize([([0.0, 1.0], [1.0, 3.0]), ([2.0], [5.0])]).n_rows
     3
     """
-    total = start
+    total = start and start.settled()
     names = tuple(feature_names) if feature_names is not None else None
     for position, batch in enumerate(batches):
         try:
             total = _add_batch(total, batch, total.feature_names if total else names)
         except ValueError as cause:
             error = ValueError(f"batch {position}: {cause}")
-            error.summary = total  # type: ignore[attr-defined]
+            error.summary = total and total._updatable()  # type: ignore[attr-defined]
             raise error from None
     if total is None:
         raise ValueError("batches is empty: there are no rows to summarize")
-    return total
+    return total._updatable()
 
 
 def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Summary | None:

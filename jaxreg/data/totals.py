@@ -48,11 +48,12 @@ class Totals(NamedTuple):
         return self._replace(moments=replace(self.moments, origin=origin, offset=offset))
 
 
-def merged(parts: Sequence[Totals]) -> Totals:
+def merged(parts: Sequence[Totals], include: Array | float = 1) -> Totals:
+    """Of all the `parts`, or of those marked 1 in `include`."""
     moments, factors = stack([part[:2] for part in parts])
     logs: Any = [part.log_weights for part in parts]
-    total = None if any(each is None for each in logs) else sum(logs[1:], logs[0])
-    return Totals(pool(moments), pool_factors(*stop_gradient((moments, factors))), total)
+    total = None if any(each is None for each in logs) else (stack(logs) * include).sum()
+    return Totals(pool(moments, include), pool_factors(*stop_gradient((moments, factors)), include), total)
 
 
 def totals_of_rows(rows: Rows, moments: Moments | None = None) -> Totals:

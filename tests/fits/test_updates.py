@@ -1,5 +1,7 @@
 """A `Summary` as state: rows that arrive one at a time, with forgetting."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,6 +99,23 @@ def test_float32_streams():
         assert last_fit(*bad).status == Status.INVALID_INPUT
 
 
+def test_millions_of_float32_rows_do_not_drift():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2_000_000, 3)).astype(np.float32)
+    X[:, 1], X[:, 2] = X[:, 0] + 0.15 * X[:, 1], X[:, 2] > 0.5
+    y = X @ np.float32([1, 2, 3])
+    assert_allclose(last_fit(X, y, np.ones(len(y)), 1.0).coef, [1, 2, 3], rtol=2e-4)
+
+
+def test_a_pickle_holds_the_waiting_rows_but_no_empty_room():
+    X, y = gaussian(50, 40)
+    waiting, whole = updated(Summary.empty(40), X, y), jaxreg.summarize([(X, y)])
+    assert len(pickle.dumps(whole)) < 1.2 * 2 * X.T.dot(X).nbytes
+    for summary in pickle.loads(pickle.dumps((waiting, whole))):
+        assert jax.tree.structure(summary) == jax.tree.structure(whole)
+        assert_allclose(jaxreg.ols(summary).coef, weighted_least_squares(X, y, np.ones(50)))
+
+
 def test_a_carry_may_come_from_summarize_and_go_on_eagerly():
     X, y = gaussian(60, 3)
     Y = np.c_[y, X[:, 0] - y]
@@ -107,7 +126,7 @@ def test_a_carry_may_come_from_summarize_and_go_on_eagerly():
 
 
 def test_derivatives_in_the_rows_and_the_decay():
-    X, y = gaussian(140, 2)  # more than wait for a merge
+    X, y = gaussian(110, 2)  # more than wait for a merge
 
     def readout(X, y, weights, decay):
         return jaxreg.ridge(scanned(Summary.empty(2), X, y, weights, decay), lam=0.1).params
