@@ -5,6 +5,7 @@ Each merge also rounds the totals, which in float32 shows after some thousands. 
 N of them round each of the two levels about √N times.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ import numpy as np
 from jax import lax
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, in_jax, is_traced, namespace
+from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradient
 from jaxreg.core.control import fall_back
 from jaxreg.core.execution import fused, precise
+from jaxreg.data.factor import from_moments
 from jaxreg.data.inputs import Table
 from jaxreg.data.reduction import row_axes
 from jaxreg.data.rows import Rows
@@ -36,7 +38,7 @@ class Backlog(NamedTuple):
 
     @classmethod
     def empty(cls, like: Totals) -> "Backlog":
-        (p, k), capacity = like.moments.xy.shape, max(len(like.moments.xy), _LEAST_CAPACITY)
+        (p, k), capacity = like.moments.xy.shape, max(2 * len(like.moments.xy), _LEAST_CAPACITY)
         buffers = (np.zeros(shape, like.dtype) for shape in ((capacity, p), (capacity, k), capacity))
         subtotal = jax.tree.map(lambda each: np.zeros(np.shape(each), like.dtype), tuple(like))
         return cls(*buffers, np.zeros((), np.int32), subtotal)  # type: ignore[call-arg]
@@ -70,38 +72,44 @@ def _settled(totals: Totals, backlog: Backlog) -> Totals:
     return merged([totals, Totals(*backlog.subtotal), totals_of_rows(Rows(*backlog[:3]))]).recentred()
 
 
-def with_rows(totals: Totals, backlog: Backlog, table: Table) -> tuple[Totals, Backlog, bool]:
-    """Both with the table's rows, in their own type; and whether those rows were reduced in a narrower one."""
+def with_rows(totals: Totals, backlog: Backlog, table: Table) -> tuple[Totals, Backlog]:
+    """Both with the table's rows, in their own type."""
     rows, dtype, traced = table.rows, totals.dtype, in_jax(totals.moments.xy)
     if traced and not rows.on_host:
         table = replace(table, rows=(rows := jax.tree.map(lambda array: array.astype(dtype), rows)))
     if not _can_wait(table, len(backlog.weights), traced):
-        added = totals_of(table)
-        return *_with_totals(totals, backlog, added.astype(dtype)), added.dtype.itemsize < dtype.itemsize
+        totals, subtotal = _merged_in(totals, backlog.subtotal, lambda: totals_of(table).astype(dtype))
+        return totals, backlog._replace(subtotal=subtotal)
 
-    def flushed() -> tuple[Totals, Backlog]:
-        X, y, weights, length = (namespace(each).zeros_like(each) for each in backlog[:4])
-        return _with_totals(
-            totals, Backlog(X, y, weights, length, backlog.subtotal), totals_of_rows(Rows(*backlog[:3]))
-        )
+    def flushed() -> tuple[Totals, Any, Array]:
+        return *_merged_in(totals, backlog.subtotal, lambda: totals_of_rows(Rows(*backlog[:3]))), 0 * backlog.length
 
-    # Flushing early does no harm, so under `vmap` all the lanes do it when one must.
-    new, room = fall_back(backlog.length + len(rows.y) > len(backlog.weights), flushed, lambda: (totals, backlog))
-    xp = namespace(room.X)
+    # Flushing early does no harm, so under `vmap` all the lanes do it when one must. The old rows stay in the buffer
+    # with no weight: to pass it through the branch would copy it at every step.
+    is_full, xp = backlog.length + len(rows.y) > len(backlog.weights), namespace(backlog.X)
+    new, subtotal, start = fall_back(is_full, flushed, lambda: (totals, backlog.subtotal, backlog.length))
     weights = xp.ones(len(rows.y), dtype) if rows.weights is None else rows.weights
-    values = rows.X, rows.y, jnp.where(table.valid, weights, np.nan) if traced else weights
-    X, y, weights = (_written(array, each, room.length) for array, each in zip(room[:3], values, strict=True))
-    return new, Backlog(X, y, weights, xp.asarray(room.length + len(rows.y), np.int32), room.subtotal), False
+    weights = jnp.where(table.valid, weights, np.nan) if traced else weights
+    pairs = (backlog.X, rows.X), (backlog.y, rows.y), (backlog.weights * (start > 0), weights)
+    X, y, weights = (_written(*pair, start) for pair in pairs)
+    return new, Backlog(X, y, weights, xp.asarray(start + len(rows.y), np.int32), subtotal)
 
 
-def _with_totals(totals: Totals, backlog: Backlog, added: Totals) -> tuple[Totals, Backlog]:
-    """`added` joins the subtotal. In the same merge, that joins the totals if it has grown to their square root."""
-    parts, xp = [totals, Totals(*backlog.subtotal), added], namespace(totals.moments.xy)
+def _merged_in(totals: Totals, subtotal: Any, reduce: Callable[[], Totals]) -> tuple[Totals, Any]:
+    """New rows join the subtotal. In the same merge, that joins the totals if it has grown to their square root."""
+    parts, xp = [totals, Totals(*subtotal), reduce()], namespace(totals.moments.xy)
     whole, part, new = (each.moments.count for each in parts)
     is_due = (part + new) ** 2 >= xp.maximum(new, 1) * whole
-    joined = merged(parts, xp.asarray([is_due, True, True], totals.dtype)).recentred()
+    include = xp.asarray([is_due, True, True], totals.dtype)
+    joined = merged(parts, include).recentred()
+    if is_traced(joined):  # the QRs above are then dead code, and run only if Cholesky will not do
+        quick, _, is_conditioned, has_rss = from_moments(stop_gradient(joined.moments))
+        poor = ~(is_conditioned & has_rss)
+        factor = fall_back(poor, lambda: merged([*parts[:2], reduce()], include).factor, lambda: quick)
+        # This is always true. It makes the writes below wait for that branch, or XLA would copy what both touch.
+        joined, is_due = joined._replace(factor=factor), is_due & (factor.rss[0] != -np.inf)
     totals = jax.tree.map(lambda joined, old: xp.where(is_due, joined, old), joined, totals)
-    return totals, backlog._replace(subtotal=jax.tree.map(lambda each: xp.where(is_due, 0, each), tuple(joined)))
+    return totals, jax.tree.map(lambda each: xp.where(is_due, 0, each), tuple(joined))
 
 
 def _can_wait(table: Table, capacity: int, traced: bool) -> bool:

@@ -86,19 +86,24 @@ def _rotated(rows: Array) -> Array:
 
 def by_cholesky(rows: Rows | None, moments: Moments) -> Factor | None:
     """The factor from concrete moments, or None where that would be less accurate than QR."""
+    factor, coef, is_conditioned, has_rss = from_moments(moments)
+    if not is_conditioned or not (has_rss or (rows is not None and rows.on_host)):
+        return None
+    if has_rss or rows is None:
+        return factor
+    blocks = rows.fitted(moments.origin, coef.T, moments.intercept(coef.T))
+    rss = sum(column_sums((block.y - fitted) ** 2, block.weights) for block, fitted in blocks) / moments.weight
+    return factor._replace(rss=rss)
+
+
+def from_moments(moments: Moments) -> tuple[Factor, Array, Array, Array]:
+    """By Cholesky: the factor, the coefficients (p, k), and whether its triangle and its `rss` are as good as QR's."""
     constant = moments.x_variance == 0
     coef, r, amplification = solve_positive(add_diagonal(moments.xx, constant), moments.xy)
-    if amplification > WELL_CONDITIONED:
-        return None
     r = r * ~constant
     qty = r @ coef
     rss = moments.yy - (qty**2).sum(0)
-    if (rss < _NEAR_EXACT * moments.yy).any():
-        if rows is None or not rows.on_host:
-            return None
-        blocks = rows.fitted(moments.origin, coef.T, moments.intercept(coef.T))
-        rss = sum(column_sums((block.y - fitted) ** 2, block.weights) for block, fitted in blocks) / moments.weight
-    return Factor(r, qty, rss)
+    return Factor(r, qty, rss), coef, amplification <= WELL_CONDITIONED, (rss >= _NEAR_EXACT * moments.yy).all()
 
 
 def pool_factors(parts: Moments, factors: Factor, include: Array | float = 1) -> Factor:

@@ -126,10 +126,11 @@ class Summary:
             totals, backlog = (each.astype(float) for each in jax.tree.map(np.asarray, (totals, backlog)))
         if is_traced(decay) or decay != 1:
             totals, backlog = totals.decayed(decay), backlog.decayed(decay)
-        totals, backlog, narrow = with_rows(totals, backlog, table) if table else (totals, backlog, False)
+        totals, backlog = with_rows(totals, backlog, table) if table else (totals, backlog)
         if traced:  # the static fields are part of a carry's structure
             return self._with(totals, backlog=backlog)
         is_first = self.is_known_empty()
+        narrow = table is not None and table.rows.y.dtype != float  # reduced on a device
         return self._with(
             totals,
             backlog=backlog,

@@ -103,8 +103,9 @@ def test_millions_of_float32_rows_do_not_drift():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2_000_000, 3)).astype(np.float32)
     X[:, 1], X[:, 2] = X[:, 0] + 0.15 * X[:, 1], X[:, 2] > 0.5
-    y = X @ np.float32([1, 2, 3])
-    assert_allclose(last_fit(X, y, np.ones(len(y)), 1.0).coef, [1, 2, 3], rtol=2e-4)
+    y = X @ np.float32([1, 2, 3]) + rng.normal(size=len(X)).astype(np.float32)
+    ones = np.ones(len(y))
+    assert_allclose(last_fit(X, y, ones, 1.0).coef, weighted_least_squares(X, y, ones), rtol=2e-4)
 
 
 def test_a_pickle_holds_the_waiting_rows_but_no_empty_room():
