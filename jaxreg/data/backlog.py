@@ -39,9 +39,9 @@ class Backlog(NamedTuple):
     @classmethod
     def empty(cls, like: Totals) -> "Backlog":
         (p, k), capacity = like.moments.xy.shape, max(2 * len(like.moments.xy), _LEAST_CAPACITY)
-        buffers = (np.zeros(shape, like.dtype) for shape in ((capacity, p), (capacity, k), capacity))
+        X, y, weights = (np.zeros(shape, like.dtype) for shape in ((capacity, p), (capacity, k), capacity))
         subtotal = jax.tree.map(lambda each: np.zeros(np.shape(each), like.dtype), tuple(like))
-        return cls(*buffers, np.zeros((), np.int32), subtotal)  # type: ignore[call-arg]
+        return cls(X, y, weights, np.zeros((), np.int32), subtotal)
 
     def is_known_empty(self) -> bool:
         weights = self.weights, self.subtotal[0].weight
@@ -63,7 +63,8 @@ def settled(totals: Totals, backlog: Backlog) -> Totals:
     if backlog.length.ndim:
         return jax.vmap(settled)(totals, backlog)
     if is_traced(totals, backlog):
-        return _settled(totals, backlog)
+        is_empty = (backlog.length == 0) & (backlog.subtotal[0].weight == 0)
+        return fall_back(~is_empty, lambda: _settled(totals, backlog), lambda: totals)
     return _settled(*jax.tree.map(lambda array: np.asarray(array, float), (totals, backlog))).astype(totals.dtype)
 
 
@@ -104,7 +105,7 @@ def _merged_in(totals: Totals, subtotal: Any, reduce: Callable[[], Totals]) -> t
     joined = merged(parts, include).recentred()
     if is_traced(joined):  # the QRs above are then dead code, and run only if Cholesky will not do
         quick, _, is_conditioned, has_rss = from_moments(stop_gradient(joined.moments))
-        poor = ~(is_conditioned & has_rss)
+        poor = ~jnp.logical_and(is_conditioned, has_rss)
         factor = fall_back(poor, lambda: merged([*parts[:2], reduce()], include).factor, lambda: quick)
         # This is always true. It makes the writes below wait for that branch, or XLA would copy what both touch.
         joined, is_due = joined._replace(factor=factor), is_due & (factor.rss[0] != -np.inf)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, namespace
+from jaxreg.core.arrays import Array, Flag, namespace
 from jaxreg.core.linalg import WELL_CONDITIONED, add_diagonal, solve_positive
 from jaxreg.data.moments import Moments, pooled_means
 from jaxreg.data.rows import Rows, column_sums
@@ -96,7 +96,7 @@ def by_cholesky(rows: Rows | None, moments: Moments) -> Factor | None:
     return factor._replace(rss=rss)
 
 
-def from_moments(moments: Moments) -> tuple[Factor, Array, Array, Array]:
+def from_moments(moments: Moments) -> tuple[Factor, Array, Flag, Flag]:
     """By Cholesky: the factor, the coefficients (p, k), and whether its triangle and its `rss` are as good as QR's."""
     constant = moments.x_variance == 0
     coef, r, amplification = solve_positive(add_diagonal(moments.xx, constant), moments.xy)

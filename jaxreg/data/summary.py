@@ -116,9 +116,7 @@ class Summary:
             raise ValueError("this is a batch of summaries: update it under jax.vmap")
         table = _read_batch(self._as_batch(X, y, sample_weight), self, self.feature_names)
         totals, backlog = self._totals, self.backlog or Backlog.empty(self._totals)
-        if traced := is_traced(self.moments.xy, self.moments.weight, decay, backlog.X, backlog.weights) or _is_traced(
-            table
-        ):
+        if traced := is_traced(totals, backlog, decay, table and table.rows):
             dtype = jnp.result_type(totals.dtype)
             totals, backlog = jax.tree.map(jnp.asarray, (totals.astype(dtype), backlog.astype(dtype)))
             decay = jnp.where(usable, decay, np.nan).astype(dtype) if is_traced(decay) else dtype.type(decay)
@@ -254,10 +252,6 @@ def _require_alike(summaries: Sequence[Summary]) -> None:
             require_same_order(_best_names(names), each, message)
 
 
-def _is_traced(table: Table | None) -> bool:
-    return table is not None and not table.rows.on_host and is_traced(table.rows)
-
-
 def _best_names(candidates: list[Names]) -> Names:
     return next(filter(chosen, candidates), None) or next(filter(None, candidates), None)
 
@@ -310,7 +304,7 @@ def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Sum
     if not is_traced(totals):  # merges are made in float64, whatever a device reduced its rows in
         totals = jax.tree.map(lambda array: np.asarray(array, float), totals)
     described = table.names, table.single_target, table.resolution
-    summary = Summary(*totals[:2], *described, totals.log_weights, table.target_names, widened)
+    summary = Summary(totals.moments, totals.factor, *described, totals.log_weights, table.target_names, widened)
     return total.merge(summary) if total else summary
 
 

@@ -116,7 +116,7 @@ class Windows(Groups):
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:
         """The (e,) rows of a tile's tail and head, counted from its first; and (s, e) which each window holds."""
         length, n = self.blocks.shape[1], len(self.bounds[0])
-        tail = np.arange(1 - self.window, -(self.window // length - 1) * length) if self.window < n else []
+        tail = np.arange(1 - self.window, -(self.window // length - 1) * length) if self.window < n else np.arange(0)
         offsets, last = np.concatenate([tail, np.arange(length)]).astype(np.int32), np.arange(length)[:, None]
         return offsets, (offsets <= last) & (offsets > last - self.window)
 

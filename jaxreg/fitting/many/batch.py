@@ -78,9 +78,12 @@ def _transposed(
     both, limit = jnp.concatenate([X, y], axis=1), np.finfo(y.dtype).max ** 0.5 / 4
     usable = (abs(both) < limit).all(axis=1) & (weights >= 0) & (weights < np.inf)
     both, weights = jnp.pad(jnp.where(usable, both.T, 0), [(0, 0), (0, 1)]), jnp.where(usable, weights, 0)
-    shares = jnp.pad(weights / stop_gradient(weights.max(initial=np.finfo(y.dtype).tiny)), (0, 1))
-    left = jnp.concatenate([jnp.ones((1, n + 1), y.dtype), both[: X.shape[1]]])
-    return Series(left, both[X.shape[1] :], shares), within(weights > 0) * (within(~usable) == 0)
+    series = Series(
+        jnp.concatenate([jnp.ones((1, n + 1), y.dtype), both[: X.shape[1]]]),
+        both[X.shape[1] :],
+        jnp.pad(weights / stop_gradient(weights.max(initial=np.finfo(y.dtype).tiny)), (0, 1)),
+    )
+    return series, within(weights > 0) * (within(~usable) == 0)
 
 
 def shared_options(problem: Problem, batch: Batch, lam: Array) -> Ridge:
@@ -89,10 +92,11 @@ def shared_options(problem: Problem, batch: Batch, lam: Array) -> Ridge:
         namespace(batch.series.left),
         np.ones(p) if settings.penalty_factor is None else settings.penalty_factor,
     )
-    arrays = jax.tree.map(lambda each: xp.asarray(each, dtype), (lam, factor, settings.scales, problem.shift))
+    arrays = lam, factor, settings.scales, problem.shift
+    lam, factor, scales, shift = jax.tree.map(lambda each: xp.asarray(each, dtype), arrays)
     included = np.ones(p, bool) if settings.included is None else settings.included
     resolution = max(settings.resolution, float(np.finfo(dtype).eps))
-    return Ridge(*arrays[:3], included, arrays[3], settings.fit_intercept, resolution, is_known_zero(lam))
+    return Ridge(lam, factor, scales, included, shift, settings.fit_intercept, resolution, is_known_zero(lam))
 
 
 def ridge_fits(problem: Problem, batch: Batch, lam: Array) -> Fits:

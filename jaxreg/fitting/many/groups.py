@@ -102,18 +102,15 @@ def _with_l1(batch: Batch, options: Ridge, l1_ratio: Array) -> tuple[Solutions, 
 def _summaries(batch: Batch, options: Ridge) -> Summary:
     xp, p, layout = namespace(batch.series.left), len(options.included), batch.layout
     ranges = layout.blocks, layout.starts, layout.counts, layout.most
-    sums, factors = (
-        over_ranges(Sums, batch.series, *ranges),
-        over_ranges(Triangles, stop_gradient(batch.series), *ranges),
-    )
-    weight = xp.where(sums.weight > 0, sums.weight, 1)  # an empty group is solved as a constant one, then discarded
-    origin, offset = sums.origin[1:], sums.products[0, 1:] / weight
-    products = xp.moveaxis(sums.products[1:, 1:] / weight - offset[:p, None] * offset, 2, 0)
-    means = (RowVector(each[:p].T, each[p:].T) for each in (origin, offset))
-    yy = (sums.squares / weight - offset[p:] ** 2).T
-    moments = Moments(
-        xp.maximum(batch.counts, 1).astype(yy.dtype), weight, *means, products[..., :p], products[..., p:], yy
-    )
+    sums = over_ranges(Sums, batch.series, *ranges)
+    factors = over_ranges(Triangles, stop_gradient(batch.series), *ranges)
+    # An empty group is solved as a constant one, then discarded.
+    weight, count = xp.where(sums.weight > 0, sums.weight, 1), xp.maximum(batch.counts, 1).astype(sums.weight.dtype)
+    apart = sums.products[0, 1:] / weight
+    products = xp.moveaxis(sums.products[1:, 1:] / weight - apart[:p, None] * apart, 2, 0)
+    origin, offset = (RowVector(each[:p].T, each[p:].T) for each in (sums.origin[1:], apart))
+    yy = (sums.squares / weight - apart[p:] ** 2).T
+    moments = Moments(count, weight, origin, offset, products[..., :p], products[..., p:], yy)
     triangles = xp.moveaxis(factors.products[1:, 1:] / stop_gradient(weight) ** 0.5, 2, 0)
     factor = Factor(triangles[..., :p], triangles[..., p:], (factors.squares / stop_gradient(weight)).T)
     return Summary(moments, factor, None, False, options.resolution)

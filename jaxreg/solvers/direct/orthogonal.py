@@ -30,11 +30,11 @@ def solve(r: Array, qty: Array, l2: Array, metric: Array, noise: Array, route: R
     return _solve_in_jax(r, qty, l2, metric, noise, by_svd=route.solver == "svd")
 
 
-def solve_each(*arrays: Array) -> Solved:
+def solve_each(r: Array, qty: Array, l2: Array, metric: Array, noise: Array) -> Solved:
     """`solve` by QR, with a leading axis on every array."""
-    if in_jax(arrays):
-        return jax.vmap(functools.partial(_solve_in_jax, by_svd=False))(*arrays)
-    return _solve(*arrays, by_svd=False)  # type: ignore[misc]
+    if in_jax(r):
+        return jax.vmap(functools.partial(_solve_in_jax, by_svd=False))(r, qty, l2, metric, noise)
+    return _solve(r, qty, l2, metric, noise, by_svd=False)
 
 
 @compiled("by_svd")

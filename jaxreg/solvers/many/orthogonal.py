@@ -20,7 +20,7 @@ def by_qr(factors: Triangles, ridge: Ridge) -> Solved:
         factors = factors.about(0 * factors.origin)
         origin = offset = factors.origin[1:]
     rows = xp.moveaxis(factors.products[int(ridge.fit_intercept) :, 1:] / xp.sqrt(weight), 2, 0)
-    r, qty, rss = rows[..., :p], rows[..., p:], 0
+    r, qty, rss = rows[..., :p], rows[..., p:], xp.zeros((), rows.dtype)
     if not ridge.fit_intercept:
         r, qty, rss = triangularise(r, qty)
     mean, variance = (origin + offset)[:p].T, (r * r).sum(axis=1)
@@ -38,4 +38,4 @@ def by_qr(factors: Triangles, ridge: Ridge) -> Solved:
     # A column that varies only by rounding is dropped, which a penalty does not excuse.
     dependent = (solved.dependent & varies) | (~varies & (variance > 0))
     coef = xp.moveaxis(z / scale[:, None], 0, 2)
-    return Solved(coef, origin, offset, rss, variances, solved.error, solved.rank, ~varies.T, dependent.T)
+    return Solved(coef, origin, offset, rss, variances, solved.error, xp.asarray(solved.rank), ~varies.T, dependent.T)

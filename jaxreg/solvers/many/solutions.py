@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ def completed(solved: Solved, count: Array, ridge: Ridge) -> Solutions:
     if solved.variances is not None:
         freedom = (count - solved.rank - ridge.fit_intercept).astype(intercept.dtype)
         at = origin[:p] if ridge.shift is None else origin[:p] + ridge.shift.reshape(along)
-        of_intercept = (solved.dependent | (constant & (at != 0))).any(axis=0) | (not ridge.fit_intercept)
+        of_intercept: Any = (solved.dependent | (constant & (at != 0))).any(axis=0) | (not ridge.fit_intercept)
         unknown = xp.concatenate([of_intercept[None], solved.dependent | solved.constant]) | (freedom <= 0)
         stderr = sd_from(solved.rss / xp.maximum(freedom, 1))[:, None] * sd_from(solved.variances)
         stderr = xp.where(unknown, np.nan, stderr)
