@@ -104,7 +104,8 @@ class Windows(Groups):
             sums = Sums(core.origin[:, None], products, squares + core.squares[:, None])
             return function(sums, xp.minimum(first + np.arange(length)[:, None], n - 1))
 
-        size = math.prod(cores.products.shape[:2]) * length
+        # The band counts too: OpenBLAS would give a longer product threads of its own, which compete with ours.
+        size = max(math.prod(cores.products.shape[:2]), len(offsets)) * length
         by_tile = in_chunks(of_tiles, tiles, size, in_jax(series))
         return jax.tree.map(lambda a: a.mT.reshape(*a.shape[:-2], -1)[..., :n], by_tile)
 

@@ -13,6 +13,7 @@ from jaxreg.core.execution import fused, whole_on_each_device
 from jaxreg.data.inputs import rounded
 from jaxreg.data.many.layouts import Groups
 from jaxreg.data.many.sums import Series
+from jaxreg.data.rows import Rows
 from jaxreg.fitting.many.fits import Fits
 from jaxreg.fitting.problem import Problem
 from jaxreg.prediction import Centre
@@ -37,7 +38,7 @@ def lay_out(problem: Problem, layout: Groups, order: np.ndarray | None = None) -
     if (numbers := len(layout.blocks) * (1 + p) * (1 + p + k)) > MAX_NUMBERS:
         raise ValueError(f"these fits need {numbers:,} sums of products; the limit is {MAX_NUMBERS:,}: split the rows")
     X, y, weights = rows.X, rows.y, rows.weights
-    if rows.on_host or not problem.traced:
+    if (rows.on_host and not _is_plainly_usable(rows)) or not (rows.on_host or problem.traced):
         problem.reduce(by_columns=True)
         problem.sample.valid  # noqa: B018  It raises if a row is not finite, and names it
     if rows.on_host and problem.traced:
@@ -47,6 +48,12 @@ def lay_out(problem: Problem, layout: Groups, order: np.ndarray | None = None) -
     X, y, weights = whole_on_each_device((X, y, weights), X)
     series, counts = _transposed(X, y, weights, settings.included, order, layout.bounds)
     return Batch(series, layout, counts)
+
+
+def _is_plainly_usable(rows: Rows) -> bool:
+    """The full check calls BLAS, whose threads would then spin beside those that do the fitting."""
+    squares = np.concatenate([np.einsum("ij,ij->j", each, each, dtype=float) for each in (rows.X, rows.y)])
+    return bool(squares.min() > 1e-200 and squares.max() < np.inf and (rows.weights is None or rows.weights.any()))
 
 
 def require_dense_rows(problem: Problem, name: str) -> int:
