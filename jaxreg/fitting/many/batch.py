@@ -99,11 +99,11 @@ def shared_options(problem: Problem, batch: Batch, lam: Array) -> Ridge:
         namespace(batch.series.left),
         np.ones(p) if settings.penalty_factor is None else settings.penalty_factor,
     )
-    arrays = lam, factor, settings.scales, problem.shift
+    arrays, least_squares = (lam, factor, settings.scales, problem.shift), is_known_zero(lam)
     lam, factor, scales, shift = jax.tree.map(lambda each: xp.asarray(each, dtype), arrays)
     included = np.ones(p, bool) if settings.included is None else settings.included
     resolution = max(settings.resolution, float(np.finfo(dtype).eps))
-    return Ridge(lam, factor, scales, included, shift, settings.fit_intercept, resolution, is_known_zero(lam))
+    return Ridge(lam, factor, scales, included, shift, settings.fit_intercept, resolution, least_squares)
 
 
 def ridge_fits(problem: Problem, batch: Batch, lam: Array) -> Fits:
