@@ -182,6 +182,10 @@ def test_float32_under_jit(name):
         weights = np.ones(N) if weights is None else weights
         assert_refits(jax.device_get(fit(X, y, weights)), sets, X, y, weights, tolerance=5e-4)
 
+    X, y = (each.astype(np.float32).astype(float) / 1024 for each in problem("plain")[:2])
+    faint = np.where(np.arange(N) == N - 1, 0, 1e-32)
+    assert_allclose(fit(X, y, faint + (faint == 0)).coef[5:9], fit(X, y, faint * 1e32).coef[5:9], rtol=1e-3)
+
     X[50, 2] = np.nan
     fits, spoilt = fit(X, y, weights), np.array([50 in rows for rows in sets])
     assert_array_equal(fits.status == Status.INVALID_INPUT, spoilt)

@@ -9,6 +9,7 @@ from jaxreg.core.arrays import Array, absolute, namespace, stop_gradient
 from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.core.rank import is_full_rank
 from jaxreg.data.many.sums import Sums
+from jaxreg.data.moments import least_variance
 from jaxreg.data.sample import column_scales
 from jaxreg.solvers.direct.spectrum import most_condition
 from jaxreg.solvers.many.solutions import FEW_COLUMNS, Ridge, Solved, dot
@@ -45,6 +46,8 @@ def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved,
     amplification = stop_gradient(xp.where(failed, np.inf, xp.sqrt(sum(dot(inverse, inverse)))))
     poor = ~(amplification * inflation <= most_condition(z.dtype)) | (~varies & (raw[:p] > 0)).any(axis=0)
     poor |= ~is_full_rank(amplification, noise.max(axis=0))
+    least = least_variance(z.dtype)  # weights far below the largest make products underflow
+    poor |= (weight < least**0.5) | ((raw > 0) & (raw < least)).any(axis=0)
     rank, rss, variances = varies.sum(axis=0, dtype=np.int32), yy - explained, None
     if ridge.least_squares:
         # What is left of y's sum of squares must keep a third of its digits, if there are standard errors.
