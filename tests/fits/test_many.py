@@ -233,7 +233,7 @@ def test_labels_frames_and_predictions():
     assert_allclose(fits[0].predict(frame[2::3]), expected)
     assert_allclose(fits.predict_each(frame[["b", "a"]], labels)[2::3], expected)
     assert_allclose(fits.predict_each(jax.device_put(X), labels)[2::3], expected, atol=1e-4)
-    dates = np.datetime64("2020-01-01", "ns") + np.arange(60) % 3
+    dates = (np.arange(60) % 3).astype("datetime64[ns]")
     assert_allclose(jaxreg.by_group(X, y, dates).predict_each(X, dates)[2::3], expected)
     with pytest.raises(ValueError, match="the label 'west', for which there is no fit"):
         fits.predict_each(X[:1], ["west"])

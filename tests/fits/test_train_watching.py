@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -158,7 +159,9 @@ def test_the_path_takes_memory_for_the_steps_taken():
     assert fit.converged and fit.coef_history.shape == (fit.n_iter, 10) and peak < 2e6
 
 
-def test_ctrl_c_stops_a_long_run_and_the_bar_with_it(monkeypatch, capsys):
+def test_ctrl_c_stops_a_long_run_and_the_bar_with_it(monkeypatch, capsys, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
