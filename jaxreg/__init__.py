@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from jaxreg.estimators.linear import LinearRegression as LinearRegression
     from jaxreg.estimators.linear import Ridge as Ridge
     from jaxreg.estimators.polynomial import PolynomialRegression as PolynomialRegression
+    from jaxreg.estimators.robust import HuberRegressor as HuberRegressor
+    from jaxreg.estimators.robust import QuantileRegressor as QuantileRegressor
     from jaxreg.estimators.tuned import ElasticNetCV as ElasticNetCV
     from jaxreg.estimators.tuned import LassoCV as LassoCV
     from jaxreg.estimators.tuned import RidgeCV as RidgeCV
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from jaxreg.fitting.many.groups import by_group as by_group
     from jaxreg.fitting.many.windows import rolling as rolling
     from jaxreg.fitting.paths import path as path
+    from jaxreg.fitting.robust import huber as huber
+    from jaxreg.fitting.robust import quantile as quantile
     from jaxreg.fitting.training import train as train
     from jaxreg.fitting.validation import cross_validate as cross_validate
     from jaxreg.results import CrossValidation as CrossValidation
@@ -56,6 +60,7 @@ _EXPORTS = {
     "estimators.descent": ("GDRegressor",),
     "estimators.linear": ("ElasticNet", "Lasso", "LinearRegression", "Ridge"),
     "estimators.polynomial": ("PolynomialRegression",),
+    "estimators.robust": ("HuberRegressor", "QuantileRegressor"),
     "estimators.tuned": ("ElasticNetCV", "LassoCV", "RidgeCV"),
     "fitting.closed_form": ("ols", "ridge"),
     "statistics.inference": ("inference",),
@@ -67,6 +72,7 @@ _EXPORTS = {
     "fitting.many.windows": ("rolling",),
     "fitting.paths": ("path",),
     "statistics.regression_table": ("Inference",),
+    "fitting.robust": ("huber", "quantile"),
     "fitting.training": ("train",),
     "fitting.validation": ("cross_validate",),
     "results": ("CrossValidation", "Fit", "Params", "Path"),

@@ -17,7 +17,7 @@ from jaxreg.checks.frames import as_matrix, as_numbers, as_targets
 from jaxreg.checks.labels import Names, column_names, in_column_order, is_sparse, require_aligned
 from jaxreg.checks.options import read_option, split_infinite
 from jaxreg.checks.weights import clear_masked_rows
-from jaxreg.core.arrays import Array, Matrix, Number, floating_type, in_jax, is_traced, namespace, select
+from jaxreg.core.arrays import Array, Flag, Matrix, Number, floating_type, in_jax, is_traced, namespace, select
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import sd_from
@@ -30,7 +30,7 @@ from jaxreg.results import Fit, Params
 
 T = TypeVar("T", bound=Callable[..., Any])
 
-__all__ = ["Loss", "Squared", "elastic_net", "lasso", "mse", "ridge"]
+__all__ = ["Huber", "Loss", "Quantile", "Squared", "elastic_net", "lasso", "mse", "ridge"]
 
 
 class Loss(ABC):
@@ -70,6 +70,66 @@ class Squared(Loss):
 
 
 SQUARED = Squared()
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """r²/2 for a residual r up to `delta` in size, and delta·(|r| − delta/2) beyond, so that outliers pull less.
+
+    `delta` is in the units of y. For a fit by `jaxreg.huber` it is `threshold * fit.scale`.
+
+    >>> Huber(1.0).value(np.zeros(2), np.array([0.5, 3.0])).tolist()
+    [0.125, 2.5]
+    """
+
+    delta: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", _parameter(self.delta, "delta", np.inf))
+
+    def value(self, predictions: Array, targets: Array) -> Array:
+        residuals = targets - predictions
+        slopes = namespace(residuals, self.delta).clip(residuals, -self.delta, self.delta)
+        return slopes * (residuals - slopes / 2)
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss: q·r for a residual r = target − prediction above zero, and (q − 1)·r below.
+
+    >>> Quantile(0.75).value(np.zeros(2), np.array([2.0, -2.0])).tolist()
+    [1.5, 0.5]
+    """
+
+    q: Any = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "q", _parameter(self.q, "q", 1))
+
+    def value(self, predictions: Array, targets: Array) -> Array:
+        residuals = targets - predictions
+        return namespace(residuals, self.q).where(residuals > 0, self.q, self.q - 1) * residuals
+
+
+def read_open(value: Any, name: str, most: float) -> tuple[Array, Flag]:
+    """Numbers strictly between 0 and `most`, and whether they all are. Concrete ones that are not raise."""
+    if value is None:
+        raise ValueError(f"{name} is required, and cannot be None")
+    array = as_numbers(value, name)
+    array = array if is_traced(array) else np.asarray(array, float)
+    usable = (array > 0) & (array < most)
+    if not is_traced(usable) and not usable.all():
+        wanted = "positive and finite" if most == np.inf else f"strictly between 0 and {most:g}"
+        raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
+    return array, usable.all()
+
+
+def _parameter(value: Any, name: str, most: float) -> Number:
+    """A float, which can be hashed, unless it is traced."""
+    array = read_open(value, name, most)[0]
+    if array.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}")
+    return array if is_traced(array) else float(array)
 
 
 @dataclass(frozen=True)

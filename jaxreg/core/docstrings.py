@@ -35,6 +35,11 @@ SHARED = {
     "learning_rate": "A number or an optax schedule. Without one, a named optimiser takes a step that is safe.",
     "loss": "A `jaxreg.losses.Loss`, or an elementwise function of (predictions, targets), to take the place of "
     "half the squared error.",
+    "q": "The quantile, strictly between 0 and 1.",
+    "threshold": "Where Huber's loss bends, in scales. The default keeps 95% of the efficiency of least squares under "
+    "Gaussian noise.",
+    "scale": "The scale of the residuals, in the units of y: one number, or (k,). None estimates it with the fit, as "
+    "the median absolute residual over 0.6745.",
     "batch_size": "The rows in a minibatch. None uses them all at each step.",
     "precondition": "Whether the optimiser sees centred, scaled X and y, or the raw numbers.",
 }
@@ -42,6 +47,8 @@ CLOSED_FORM_METHOD = (
     '"auto" takes the quickest route that is at least as accurate as "qr", which is Householder QR. "svd" adds the '
     'SVD of its triangle. "normal" squares the condition number, and is there for comparison.'
 )
+ROWS_ONLY = "(n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix; (n,) is one column."
+EXACT_LOSS = "`jaxreg.losses.Huber(delta)` or `jaxreg.losses.Quantile(q)`, to take the place of half the squared error."
 
 _ARGS = re.compile(r"^Args:\n((?:    .*(?:\n|$))*)", re.MULTILINE)
 

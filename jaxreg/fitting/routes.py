@@ -8,11 +8,12 @@ import logging
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.options import require_choice
-from jaxreg.core.arrays import Number, is_known_zero, is_traced
+from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced
 from jaxreg.core.execution import has_cpu
 from jaxreg.fitting.problem import Problem
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
-from jaxreg.solvers.options import MAX_SPARSE_SQUARE, Operand, Route, Solver
+from jaxreg.solvers.options import MAX_ROBUST_SQUARE, MAX_SPARSE_SQUARE, Operand, RobustLoss, Route, Solver
+from jaxreg.solvers.robust.design import require_few_unknowns
 from jaxreg.solvers.proximal.fixed_set import capacity_for
 
 CLOSED_FORM_METHODS = ("auto", "qr", "svd", "normal")
@@ -79,6 +80,28 @@ def for_training(problem: Problem, needs_rows: bool) -> Route:
     if needs_rows and (rows is None or is_sparse(rows.X)):
         raise ValueError("loss and batch_size need the rows of a dense X, not a Summary or a sparse matrix")
     return _take(problem, "optax", "rows" if needs_rows else "columns" if by_columns else "gram", "optax")
+
+
+def for_robust(problem: Problem, regulariser: Regulariser, loss: RobustLoss, lams: Array | int) -> Route:
+    """Huber's loss or the pinball loss, at `lams`, or on an automatic grid of that length."""
+    rows, p = problem.sample.rows, problem.shape[1]
+    if rows is None:
+        raise ValueError("Huber and quantile fits need the rows, which a Summary does not hold")
+    if is_sparse(rows.X) and problem.traced:
+        raise ValueError("a Huber or quantile fit to a sparse X cannot be traced: make X dense, or call it eagerly")
+    operand: Operand = "rows"
+    is_penalised = isinstance(lams, int) or is_traced(lams) or lams.all()
+    if is_penalised and is_known_zero(regulariser.l1):
+        can_be_dense = not is_sparse(rows.X) or len(rows.y) * p <= 4 * MAX_ROBUST_SQUARE**2
+        if p > 2 * len(rows.y) and can_be_dense and not problem.sample.may_have_free_columns:
+            operand = "kernel"
+    elif is_penalised and rows.on_host and not problem.traced and (p > _MANY_COLUMNS or _is_wide(problem)):
+        operand = "working set"
+    require_few_unknowns({"rows": p, "kernel": len(rows.y)}.get(operand, 0))
+    problem.reduce(by_columns=operand != "rows")
+    route = Route("newton" if loss.q is None else "interior point", operand, "auto", problem.traced)
+    _log.debug("%s", route)
+    return route
 
 
 def reduce_by_shorter_side(problem: Problem) -> None:

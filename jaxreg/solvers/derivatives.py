@@ -90,12 +90,17 @@ def at_fixed_point(step: Callable[[T], T], point: T, unique: Array) -> T:
     `step` is a proximal gradient step. The Jacobian of the prox carries the support of the solution, its ties and
     the penalty's curvature, so this serves any penalty and any loss.
     """
+    return at_root(lambda point: jax.tree.map(jnp.subtract, point, step(point)), point, unique)
+
+
+def at_root(conditions: Callable[[T], T], point: T, unique: Array) -> T:
+    """A pytree with `conditions(point)` = 0, unchanged, with the derivatives that this equation implies."""
     flat, unravel = ravel_pytree(point)
 
     def residual(flat: jax.Array) -> Array:
-        return flat - ravel_pytree(step(unravel(flat)))[0]
+        return ravel_pytree(conditions(unravel(flat)))[0]
 
-    solve, solve_transposed = (functools.partial(_solve_if, unique, each) for each in _jacobian_solvers(residual, flat))
+    solve, solve_transposed = (functools.partial(_solve_if, unique, each) for each in _jacobian_solvers(residual, flat, unique))
     # The equation is not linear: one step has the first derivative, and a second has the next two.
     for _ in range(2):
         value, jacobian = jax.linearize(residual, flat)
@@ -104,15 +109,16 @@ def at_fixed_point(step: Callable[[T], T], point: T, unique: Array) -> T:
 
 
 def _jacobian_solvers(
-    function: Callable[[jax.Array], Array], at: Array
+    function: Callable[[jax.Array], Array], at: Array, unique: Array
 ) -> tuple[Callable[[Linear, Array], Array], ...]:
     """Solves with the Jacobian and with its transpose. One LU compiles far faster than a GMRES for each."""
     if len(at) > _MOST_DENSE:
         return solve_general_or_nan, solve_general_or_nan
     jacobian = jax.linearize(function, at)[1]
-    factor = jax.scipy.linalg.lu_factor(
-        lax.stop_gradient(lax.map(jacobian, jnp.eye(len(at), dtype=at.dtype), batch_size=16).T)
-    )
+    identity = jnp.eye(len(at), dtype=at.dtype)
+    # Waiting for `unique` keeps this factorisation from running beside the one behind that: see `fall_back`.
+    matrix = jnp.where(unique, lax.stop_gradient(lax.map(jacobian, identity, batch_size=16).T), identity)
+    factor = jax.scipy.linalg.lu_factor(matrix)
     return tuple(lambda _, rhs, trans=trans: jax.scipy.linalg.lu_solve(factor, rhs, trans) for trans in (0, 1))
 
 

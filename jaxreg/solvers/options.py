@@ -4,7 +4,10 @@ from typing import Literal, NamedTuple
 
 from jaxreg.core.arrays import Array, Number
 
-Solver = Literal["cholesky", "qr", "svd", "spectrum", "conjugate gradients", "cd", "fista", "cd or fista", "optax"]
+Solver = Literal[
+    "cholesky", "qr", "svd", "spectrum", "conjugate gradients", "cd", "fista", "cd or fista", "optax", "newton",
+    "interior point",
+]  # fmt: skip
 Operand = Literal[
     "gram", "gram by target groups", "gram of columns", "kernel", "columns", "working set", "fixed working set", "rows"
 ]
@@ -12,6 +15,7 @@ Operand = Literal[
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 20_000
 MAX_SPARSE_SQUARE = 3000  # past this side, a sparse X is quicker to iterate on than to square
+MAX_ROBUST_SQUARE = 5000  # the most unknowns in a step of a Huber or quantile fit
 
 
 class Route(NamedTuple):
@@ -31,7 +35,16 @@ class Route(NamedTuple):
         return f"{self.solver} on {self.operand}"
 
 
+class RobustLoss(NamedTuple):
+    """The pinball loss or Huber's, as their solvers take them. Just one field is set."""
+
+    q: Array | None = None  # one number, or (L,) with one for each λ
+    delta: Array | None = None  # one number, or (k,): where Huber's loss bends
+    ratio: Array | None = None  # or that as a multiple of the median absolute residual
+
+
 class SolverOptions(NamedTuple):
     tol: Number = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
     start: Array | None = None  # (k, p) in the user's units
+    loss: RobustLoss | None = None  # None for squared loss

@@ -1,0 +1,67 @@
+"""The design of a large or sparse X on the host, which is scaled as it is read, and never copied whole."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array
+from jaxreg.solvers.robust.design import BLOCK_ELEMENTS, Design
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unscaled(Design):
+    """`columns` is Xᵀ, and A = [1, X − mean]·scale."""
+
+    mean: Array  # (p,) no more than a few sd from zero
+    scale: Array  # (m,)
+
+    def times(self, theta: Array) -> Array:
+        theta = theta * self.scale
+        product = theta[..., 1:] @ self.columns
+        product += (theta[..., 0] - theta[..., 1:] @ self.mean)[..., None]
+        return product
+
+    def correlate(self, values: Array) -> Array:
+        total = values.sum()
+        return np.concatenate([[total], self.columns @ values - total * self.mean]) * self.scale
+
+    def take(self, rows: Any) -> Array:
+        X = self.columns.T
+        X = X.take(rows, axis=0) if isinstance(rows, np.ndarray) and isinstance(X, np.ndarray) else X[rows]
+        block = np.empty((len(self.scale), X.shape[0]))
+        block[0] = 1
+        np.subtract((X.toarray() if is_sparse(X) else X).T, self.mean[:, None], out=block[1:])
+        block *= self.scale[:, None]
+        return block
+
+    def explicit(self) -> Design:
+        if is_sparse(self.columns):
+            return self
+        return Design(self.take(slice(None)), self.weights, self.gram, self.null)
+
+    def restricted(self, chosen: Array) -> Design:
+        """The design of the `chosen` (m,) columns, which include the intercept's."""
+        kept = np.flatnonzero(chosen[1:])
+        design = replace(self, columns=self.columns[kept], mean=self.mean[kept], scale=self.scale[chosen]).explicit()
+        return replace(design, gram=design.weighted_gram(self.weights))
+
+    def _gram_of(self, weights: Array, rows: Array | None = None) -> Array:
+        X, total = self.columns.T, weights.sum()
+        if is_sparse(X):
+            X = X if rows is None else X[rows]
+            xx, sums = (X.T @ X.multiply(weights[:, None]).tocsr()).toarray(), weights @ X
+        else:
+            xx, sums = np.zeros((X.shape[1],) * 2), np.zeros(X.shape[1])
+            roots, size = np.sqrt(weights), max(BLOCK_ELEMENTS // X.shape[1], 16 * X.shape[1])
+            for start in range(0, len(weights), size):
+                part = slice(start, start + size)
+                block = X[part].copy() if rows is None else X.take(rows[part], axis=0)
+                block *= roots[part, None]
+                xx += block.T @ block
+                sums += roots[part] @ block
+        gram, centred = np.empty((len(self.scale),) * 2), sums - total * self.mean
+        gram[0, 0], gram[0, 1:], gram[1:, 0] = total, centred, centred
+        gram[1:, 1:] = xx - np.outer(centred, self.mean) - np.outer(self.mean, sums)
+        return gram * self.scale * self.scale[:, None]
