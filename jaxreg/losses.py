@@ -30,6 +30,8 @@ from jaxreg.results import Fit, Params
 
 T = TypeVar("T", bound=Callable[..., Any])
 
+NORMAL_MEDIAN = 0.6744897501960817  # of |z|, for a standard normal z
+
 __all__ = ["Huber", "Loss", "Quantile", "Squared", "elastic_net", "lasso", "mse", "ridge"]
 
 

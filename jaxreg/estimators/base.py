@@ -92,7 +92,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _keep(self, fit: Fit) -> Self:
         self.result_, self.coef_, self.intercept_ = fit, fit.coef, fit.intercept
-        for name in ("rank", "loss_history"):
+        for name in ("rank", "loss_history", "scale"):
             if (value := getattr(fit, name)) is None:
                 self.__dict__.pop(f"{name}_", None)
             else:
@@ -123,7 +123,7 @@ class SingleFit(Regressor):
             raise AttributeError("fit keeps nothing of its rows to add to: use partial_fit from the first batch on")
         return True
 
-    @available_if(_can_continue)
+    @available_if(lambda self: self._can_continue())
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add the rows X and y, with their `sample_weight`, to `summary_`, and solve for all rows so far.
 

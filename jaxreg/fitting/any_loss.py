@@ -50,13 +50,15 @@ def with_loss(problem: Problem, options: SolverOptions, loss: Any) -> SolverOpti
     )
 
 
-def loss_of(options: SolverOptions) -> Loss:
-    if options.loss is None:
+def as_loss(loss: RobustLoss | None) -> Loss:
+    if loss is None:
         return SQUARED
-    return Huber(options.loss.delta) if options.loss.q is None else Quantile(options.loss.q)
+    return Huber(loss.delta) if loss.q is None else Quantile(loss.q)
 
 
-def route_for(problem: Problem, regulariser: Regulariser, method: str, lams: Array | int, options: SolverOptions) -> Route:
+def route_for(
+    problem: Problem, regulariser: Regulariser, method: str, lams: Array | int, options: SolverOptions
+) -> Route:
     if options.loss is None:
         return routes.for_grid(problem, regulariser, method)
     unsupported = {
@@ -80,9 +82,9 @@ def from_points(points: Points) -> Solutions:
     return Solutions(points.theta, points.status.max(axis=1), points.n_iter.max(axis=1), points.gap.max(axis=1))
 
 
-def about_origin(sample: Sample, z: Array, options: SolverOptions) -> tuple[Array, Array]:
+def about_origin(sample: Sample, z: Array, loss: RobustLoss | None) -> tuple[Array, Array]:
     """`coef` (…, k, p), and the intercept (…, k) for rows from which the sample's origin has been taken."""
-    if options.loss is None:
+    if loss is None:
         return (coef := z / sample.scale), sample.moments.intercept(coef)
     coef = z[..., 1:] / sample.scale
     return coef, z[..., 0] - sample.moments.origin.y - coef @ sample.moments.offset.x

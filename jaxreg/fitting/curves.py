@@ -9,7 +9,7 @@ import numpy as np
 from jaxreg.core.arrays import Array, Count, namespace, select, stop_gradient, take
 from jaxreg.core.control import each
 from jaxreg.core.linalg import MAX_ERROR, sd_from
-from jaxreg.fitting import grid
+from jaxreg.fitting import any_loss
 from jaxreg.fitting.folds import Folds
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.problem import Problem
@@ -44,7 +44,7 @@ def by_folds(
     def measure(lams: Array) -> Curve:
         def one_fold(index: Any) -> tuple[Any, ...]:
             train, weight, error = folds.fold(index)
-            z, status, n_iter, optimality = solutions = grid.solve(train, regulariser, lams, route, options)
+            z, status, n_iter, optimality = solutions = any_loss.solve(train, regulariser, lams, route, options)
             # A training set may lack the rank that all the rows have; that is no fault in the result.
             status = status * (status != Status.RANK_DEFICIENT.value)
             status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)

@@ -20,7 +20,8 @@ from jaxreg.data.reduction import factor_of, moments_of, row_axes
 from jaxreg.data.rows import Rows, RowVector, column_sums
 from jaxreg.data.sample import Sample
 from jaxreg.data.summary import Summary, stack_summaries
-from jaxreg.losses import SQUARED
+from jaxreg.fitting import any_loss
+from jaxreg.solvers.options import RobustLoss
 
 _BLOCK_ELEMENTS = 2**20
 
@@ -28,7 +29,7 @@ _BLOCK_ELEMENTS = 2**20
 class Fold(NamedTuple):
     train: Sample
     weight: Array  # of the held-out rows
-    error: Callable[[Array], Array]  # z (L, k, p) -> held-out mean squared error (L, k)
+    error: Callable[[Array], Array]  # z (L, k, p) -> mean held-out score (L, k)
 
 
 class Folds(NamedTuple):
@@ -46,13 +47,14 @@ def folds_of_summaries(whole: Sample, summaries: Sequence[Summary], splits: Spli
     return _by_parts(whole, Splits(np.arange(len(summaries)), len(summaries), uses), parts, lambda: factors, traced)
 
 
-def folds_of_rows(whole: Sample, splits: Splits, traced: bool) -> Folds:
+def folds_of_rows(whole: Sample, splits: Splits, traced: bool, loss: RobustLoss | None) -> Folds:
     rows = whole.rows
     assert rows is not None
     n, p = rows.X.shape
     # Parts pay only while they are few, and smaller than the rows that they stand for.
-    if whole.by_columns or row_axes(rows.X) or splits.parts > 4 * splits.length or splits.parts * p > 4 * n:
-        return _by_weights(whole, splits, traced)
+    are_many = splits.parts > 4 * splits.length or splits.parts * p > 4 * n
+    if loss is not None or whole.by_columns or row_axes(rows.X) or are_many:
+        return _by_weights(whole, splits, traced, loss)
     members = np.split(np.argsort(splits.labels, kind="stable"), np.cumsum(np.bincount(splits.labels))[:-1])
     parts = _measure_parts(rows, members)
 
@@ -132,7 +134,7 @@ def _error_from_moments(train: Sample, test: Sample, held_out: Moments, z: Array
     return centred_error + fall_back(cancels, by_factor, lambda: 0 * stop_gradient(centred_error)) + bias**2
 
 
-def _by_weights(whole: Sample, splits: Splits, traced: bool) -> Folds:
+def _by_weights(whole: Sample, splits: Splits, traced: bool, loss: RobustLoss | None) -> Folds:
     """Each split reads all the rows, with zero weights on those that it leaves out."""
     rows = whole.rows
     assert rows is not None
@@ -146,38 +148,42 @@ def _by_weights(whole: Sample, splits: Splits, traced: bool) -> Folds:
         train, test = (_weighted(rows, splits, copies) for copies in splits.split(index, _dtype(rows.y, traced)))
         sample = Sample.of_rows(train, whole.settings, whole.by_columns)
         assert test.weights is not None
-        return Fold(sample, test.weights.sum(), lambda z: _error_from_rows(sample, test, z))
+        return Fold(sample, test.weights.sum(), lambda z: _error_from_rows(sample, test, z, loss))
 
     return Folds(whole, splits.length, fold)
 
 
-def _error_from_rows(train: Sample, test: Rows, z: Array) -> Array:
-    origin, coef, p = train.moments.origin, z / train.scale, z.shape[-1]
-    intercept = train.moments.intercept(coef)
+def _error_from_rows(train: Sample, test: Rows, z: Array, loss: RobustLoss | None) -> Array:
+    origin, (coef, intercept), p = train.moments.origin, any_loss.about_origin(train, z, loss), len(train.scale)
     assert test.weights is not None
     total = namespace(test.weights).maximum(test.weights.sum(), np.finfo(z.dtype).tiny)
     if not test.on_host:
-        return _summed_scores_on_device(test, origin, coef, intercept) / total
+        return _summed_scores_on_device(test, origin, coef, intercept, loss) / total
     held_out = np.flatnonzero(test.weights)
     pieces = 1 + len(held_out) * max(intercept.size, 1 if is_sparse(test.X) else p) // _BLOCK_ELEMENTS
-    error = sum(_summed_score(test.take(index), origin, coef, intercept) for index in np.array_split(held_out, pieces))
+    error = sum(
+        _summed_score(test.take(index), origin, coef, intercept, loss) for index in np.array_split(held_out, pieces)
+    )
     return np.broadcast_to(error, intercept.size).reshape(intercept.shape) / total
 
 
-def _summed_score(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> Number:
+def _summed_score(rows: Rows, origin: RowVector, coef: Array, intercept: Array, loss: RobustLoss | None) -> Number:
     """For `coef` (L, k, p)."""
+    score = any_loss.as_loss(loss).score
     return sum(
-        column_sums(SQUARED.score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)
+        column_sums(score(fitted, block.y[:, None]).reshape(len(fitted), -1), block.weights)
         for block, fitted in rows.fitted(origin, coef, intercept)
     )
 
 
 @jax.jit
-def _summed_scores_on_device(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> Array:
+def _summed_scores_on_device(
+    rows: Rows, origin: RowVector, coef: Array, intercept: Array, loss: RobustLoss | None
+) -> Array:
     """A few λ at a time, so that the predictions take no more room than X."""
 
     def at_one_lam(at: tuple[Array, Array]) -> Number:
-        return _summed_score(rows, origin, at[0][None], at[1][None])
+        return _summed_score(rows, origin, at[0][None], at[1][None], loss)
 
     count, k, p = coef.shape
     together = max(size for size in range(1, count + 1) if count % size == 0 and (size == 1 or size * k <= p))

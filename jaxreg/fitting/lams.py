@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.options import require_count
-from jaxreg.core.arrays import Array, absolute, in_jax, is_known_zero, namespace
+from jaxreg.core.arrays import Array, Number, absolute, in_jax, is_known_zero, namespace
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid
 from jaxreg.fitting.problem import Problem
@@ -17,6 +17,7 @@ from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.solvers.proximal.path import lambda_max, solve_unpenalised
+from jaxreg.solvers.robust.path import solve_grid
 
 MAX_GRID = 100_000
 _RIDGE_TOP, _RIDGE_DEPTH = 1e3, 1e-7
@@ -45,9 +46,12 @@ def automatic_grid(sample: Sample, regulariser: Regulariser, count: int, route: 
     counted = sample.varies & (weights > 0)
     total = xp.where(counted, moments.x_variance / sample.scale**2 / xp.where(counted, weights, 1), 0).sum()
     top, depth = _RIDGE_TOP * total / xp.maximum(counted.sum(), 1).astype(total.dtype), _RIDGE_DEPTH
-    correlations = sample.xty
+    correlations, curvature = sample.xty, 1
+    if options.loss is not None:
+        correlations, curvature = _at_null_model(sample, regulariser, route, options)
+        xp, top = namespace(top, correlations, l1_ratio), top * curvature
     if not is_known_zero(l1_ratio):
-        if sample.may_have_free_columns:
+        if sample.may_have_free_columns and options.loss is None:
             lams, points = solve_unpenalised(sample, regulariser, route, options)
             z = grid.from_points(sample, regulariser.with_weights(1, 0), lams, route, points).z[0]
             correlations = correlations - (
@@ -58,11 +62,21 @@ def automatic_grid(sample: Sample, regulariser: Regulariser, count: int, route: 
         is_wide = len(weights) > xp.maximum(moments.count, moments.weight)  # integer weights count as rows
         depth = xp.where(has_l1, xp.where(is_wide, 1e-2, 1e-3), depth).astype(total.dtype)
     top = xp.where(top > 0, top, 1)
-    depth = _MILD / xp.maximum(_MILD / depth, top * _shrinkage_rate(sample, regulariser, correlations))
+    depth = _MILD / xp.maximum(_MILD / depth, top * _shrinkage_rate(sample, regulariser, correlations, curvature))
     return top * depth ** np.linspace(0, 1, count, dtype=total.dtype)
 
 
-def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Array) -> Array:
+def _at_null_model(sample: Sample, regulariser: Regulariser, route: Route, options: SolverOptions) -> tuple[Array, Any]:
+    """For a robust loss: the correlations (k, p) with its slopes, and its curvature against that of squared loss."""
+    assert options.loss is not None
+    (q, delta, _), null = options.loss, solve_grid(sample, regulariser, np.full(1, np.inf), route, options, True)
+    xp, unit = namespace(null.unit), null.unit.min()
+    # At just the least λ that zeroes a quantile fit, fits that are not zero do as well.
+    margin = 1e3 * np.finfo(unit.dtype).eps if q is None else 1e-3
+    return null.correlation[0, :, 1:] * (1 + margin), xp.minimum(delta / unit, 1) if q is None else q * (1 - q) / unit
+
+
+def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Array, curvature: Number) -> Array:
     """The share of a strong column's coefficient that each unit of λ takes, in the units that are penalised most.
 
     With y in dollars, or columns in very different units, a grid of the usual depth would end while
@@ -73,7 +87,7 @@ def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Arra
     typical = 1 if factor is None else xp.sort(factor)[((factor == 0).sum() + len(factor) - 1) // 2]
     strongest = absolute(correlations).max(axis=1)
     correlation = xp.where(strongest > 0, strongest, np.inf).min()  # of the target in the smallest units
-    return typical * xp.maximum(l1.max() / correlation, in_units.l2.max())
+    return typical * xp.maximum(l1.max() / correlation, in_units.l2.max() / curvature)
 
 
 def _times(sample: Sample, z: Array) -> Array:

@@ -1,21 +1,23 @@
 """Regularisation paths."""
 
+import functools
 from typing import Any
 
 from jaxreg.core.arrays import Array
-from jaxreg.core.docstrings import documented
+from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
-from jaxreg.fitting import grid, routes
+from jaxreg.fitting import any_loss, grid
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.losses import Loss
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params, Path
-from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, SolverOptions
 
 
-@documented
+@functools.partial(documented, loss=EXACT_LOSS)
 @as_one_program
 @precise
 def path(
@@ -24,6 +26,7 @@ def path(
     lams: Any = 100,
     l1_ratio: Any = 1.0,
     *,
+    loss: Loss | None = None,
     penalty: Penalty | None = None,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
@@ -53,16 +56,16 @@ def path(
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
     lams, regulariser = read_grid(problem, lams), problem.regulariser(l1_ratio, penalty, positive)
-    options = problem.solver_options(tol, max_iter, init)
-    route = routes.for_grid(problem, regulariser, method)
+    options = any_loss.with_loss(problem, problem.solver_options(tol, max_iter, init), loss)
+    route = any_loss.route_for(problem, regulariser, method, lams, options)
     if isinstance(lams, int):
         lams = automatic_grid(problem.sample, regulariser, lams, route, options)
-    solutions = grid.solve(problem.sample, regulariser, lams, route, options)
+    solutions = any_loss.solve(problem.sample, regulariser, lams, route, options)
     grid.report(solutions, lams, route, options)
-    return problem.deliver(as_path(problem, solutions, lams))
+    return problem.deliver(as_path(problem, solutions, lams, options))
 
 
-def as_path(problem: Problem, solutions: Solutions, lams: Array) -> Path:
-    fits = problem.result(problem.sample.unscale(solutions.z), *solutions[1:])
+def as_path(problem: Problem, solutions: Solutions, lams: Array, options: SolverOptions) -> Path:
+    fits = any_loss.as_fit(problem, solutions, options)
     fields = ("coef", "intercept", "status", "n_iter", "optimality", "centre", "feature_names", "target_names")
     return Path(lams=lams, **{name: getattr(fits, name) for name in fields})

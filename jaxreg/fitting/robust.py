@@ -12,12 +12,12 @@ from jaxreg.core.execution import precise
 from jaxreg.fitting import any_loss, grid, routes
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.losses import NORMAL_MEDIAN
 from jaxreg.results import Fit
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, RobustLoss, SolverOptions
 from jaxreg.solvers.robust.path import solve_grid
 
 DEFAULT_THRESHOLD = 1.345
-NORMAL_MEDIAN = 0.6744897501960817  # of |z|, for a standard normal z
 
 _documented = functools.partial(documented, X=ROWS_ONLY)
 

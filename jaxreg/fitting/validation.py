@@ -1,5 +1,6 @@
 """Choosing λ by cross-validation."""
 
+import functools
 import numbers
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +13,11 @@ from jaxreg.checks.labels import require_aligned
 from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED
 from jaxreg.checks.splits import read_folds
 from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace, stack, stop_gradient, take
-from jaxreg.core.docstrings import documented
+from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
 from jaxreg.data.sample import Sample
 from jaxreg.data.summary import Summary
-from jaxreg.fitting import curves, grid, routes
+from jaxreg.fitting import any_loss, curves, grid, routes
 from jaxreg.fitting.curves import Curve
 from jaxreg.fitting.folds import Folds, folds_of_rows, folds_of_summaries
 from jaxreg.fitting.grid import Solutions
@@ -24,6 +25,7 @@ from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.losses import Loss
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import CrossValidation, Fit
@@ -32,7 +34,7 @@ from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverO
 from jaxreg.status import GridWarning, Status, warn
 
 
-@documented
+@functools.partial(documented, loss=EXACT_LOSS)
 @as_one_program
 @precise
 def cross_validate(
@@ -42,6 +44,7 @@ def cross_validate(
     l1_ratio: Any = 1.0,
     folds: Any = DEFAULT_FOLDS,
     *,
+    loss: Loss | None = None,
     penalty: Penalty | None = None,
     seed: int = DEFAULT_SEED,
     per_target: bool = False,
@@ -54,7 +57,7 @@ def cross_validate(
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> CrossValidation:
-    """Held-out mean squared error along a `path`, and the fits on all rows at the best λ.
+    """Held-out mean squared error, or mean `loss`, along a `path`, and the fits on all rows at the best λ.
 
     Each training set is centred and scaled by itself, except in ridge's "loo", which is exact for the scales of all
     rows. An eager call extends an automatic grid while the error is still falling at its edge.
@@ -83,11 +86,11 @@ def cross_validate(
         raise ValueError("one Summary has no rows to hold out: pass a list with one for each fold")
     data = summaries[0].merge(*summaries[1:]) if summaries else X
     problem = prepare(data, y, fit_intercept, sample_weight, standardize, penalty_factor)
-    lams, options = read_grid(problem, lams), problem.solver_options(tol, max_iter)
+    lams, options = read_grid(problem, lams), any_loss.with_loss(problem, problem.solver_options(tol, max_iter), loss)
     regularisers = [problem.regulariser(ratio, penalty, positive) for ratio in _read_ratios(l1_ratio)]
     per_target = per_target and not problem.single_target
 
-    is_ridge = all(routes.is_ridge(each, method) for each in regularisers)
+    is_ridge = options.loss is None and all(routes.is_ridge(each, method) for each in regularisers)
     if isinstance(folds, str) and folds == "loo" and not summaries and is_ridge:
         regulariser, route = regularisers[0], routes.for_spectrum(problem)
         family = RidgeFamily(problem.sample, 0)
@@ -95,16 +98,16 @@ def cross_validate(
         curve = _measured(measure, problem.sample, regulariser, lams, route, options)
         solutions = grid.from_spectrum(family, curve.lams, route)
     else:
-        chosen = [(each, routes.for_grid(problem, each, method)) for each in regularisers]
-        held_out = _hold_out(problem, summaries, folds, seed)
+        chosen = [(each, any_loss.route_for(problem, each, method, lams, options)) for each in regularisers]
+        held_out = _hold_out(problem, summaries, folds, seed, options)
         problem.sample, candidates = held_out.whole, []
         for regulariser, route in chosen:
             measure = curves.by_folds(held_out, regulariser, route, options, per_target, len(chosen) == 1)
             candidates.append(
                 (_measured(measure, problem.sample, regulariser, lams, route, options), regulariser, route)
             )
-        curve, regulariser, route = _best(problem, candidates, method)
-        solutions = curve.whole or grid.solve(problem.sample, regulariser, curve.lams, route, options)
+        curve, regulariser, route = _best(problem, candidates, method, options)
+        solutions = curve.whole or any_loss.solve(problem.sample, regulariser, curve.lams, route, options)
     grid.report(solutions, curve.lams, route, options)
     grid.report(
         solutions._replace(status=curve.status, n_iter=curve.n_iter, optimality=curve.optimality),
@@ -114,8 +117,8 @@ def cross_validate(
         " on a training set",
     )
     if not route.traced and not isinstance(lams, int):
-        _warn_at_edge(curve, solutions)
-    return problem.deliver(_choose(problem, curve, regulariser.l1, solutions))
+        _warn_at_edge(curve, solutions.z[..., -problem.shape[1] :])
+    return problem.deliver(_choose(problem, curve, regulariser.l1, solutions, options))
 
 
 def _read_ratios(l1_ratio: Any) -> list[Array]:
@@ -125,7 +128,7 @@ def _read_ratios(l1_ratio: Any) -> list[Array]:
     return list(ratios if is_traced(ratios) else np.asarray(ratios))
 
 
-def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
+def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int, options: SolverOptions) -> Folds:
     if summaries:
         if isinstance(folds, numbers.Integral) and folds not in (DEFAULT_FOLDS, len(summaries)):
             raise ValueError(
@@ -135,7 +138,9 @@ def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int) -> Folds:
         summaries = [replace(each, widened=problem.dtype == np.float32).as_reduced() for each in summaries]
         return folds_of_summaries(problem.sample, summaries, splits, problem.traced)
     assert problem.sample.rows is not None
-    return folds_of_rows(problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced)
+    return folds_of_rows(
+        problem.sample, read_folds(folds, len(problem.sample.rows.y), seed), problem.traced, options.loss
+    )
 
 
 def _measured(
@@ -154,7 +159,7 @@ def _measured(
 
 
 def _best(
-    problem: Problem, candidates: list[tuple[Curve, Regulariser, Route]], method: str
+    problem: Problem, candidates: list[tuple[Curve, Regulariser, Route]], method: str, options: SolverOptions
 ) -> tuple[Curve, Regulariser, Route]:
     if len(candidates) == 1:
         return candidates[0]
@@ -163,17 +168,17 @@ def _best(
         return candidates[int(best)]
     # Which one wins is not known yet, so the fit on all rows needs a route that serves any l1_ratio.
     curve, regulariser = take(stack([candidate[:2] for candidate in candidates]), best)
-    return curve, regulariser, routes.for_grid(problem, regulariser, method)
+    return curve, regulariser, any_loss.route_for(problem, regulariser, method, curve.lams, options)
 
 
-def _warn_at_edge(curve: Curve, solutions: Solutions) -> None:
+def _warn_at_edge(curve: Curve, z: Array) -> None:
     lams = np.asarray(curve.lams)
     best = np.atleast_1d(_largest_within(lams, curve.mean, curve.mean.min(axis=0)))
     if lams.min() == lams.max():
         return
     if (lams[best] == lams.min()).any() and lams.min() > 0:
         warn(f"the least error is at the smallest of lams ({lams.min():.3g}): a smaller lam may do better", GridWarning)
-    elif (lams[best] == lams.max()).any() and solutions.z[lams.argmax()].any():
+    elif (lams[best] == lams.max()).any() and z[lams.argmax()].any():
         warn(f"the least error is at the largest of lams ({lams.max():.3g}): a larger lam may do better", GridWarning)
 
 
@@ -182,17 +187,19 @@ def _largest_within(lams: Array, errors: Array, limit: Array) -> Array:
     return namespace(lams, errors).where((errors <= limit).T, lams, -1).argmax(axis=-1)
 
 
-def _choose(problem: Problem, curve: Curve, ratio: Array, solutions: Solutions) -> CrossValidation:
+def _choose(
+    problem: Problem, curve: Curve, ratio: Array, solutions: Solutions, options: SolverOptions
+) -> CrossValidation:
     xp = namespace(*curve[:6], *solutions)
     lams, mean, std = (xp.asarray(a) for a in curve[:3])
     solutions = Solutions(*map(xp.asarray, solutions))._replace(status=xp.maximum(solutions.status, curve.status))
-    path, least = as_path(problem, solutions, lams), stop_gradient(mean).min(axis=0)
+    path, least = as_path(problem, solutions, lams, options), stop_gradient(mean).min(axis=0)
     best = _largest_within(lams, mean, least)
     simplest = _largest_within(lams, mean, least + xp.take_along_axis(stop_gradient(std), best[None], axis=0)[0])
 
     def fit_at(index: Array) -> Fit:
         z = solutions.z[index, xp.arange(problem.shape[0])]
-        return problem.result(problem.sample.unscale(z), *(a[index].max() for a in solutions[1:]))
+        return any_loss.as_fit(problem, Solutions(z, *(a[index].max() for a in solutions[1:])), options)
 
     poison = xp.where((path.status >= Status.DIVERGED.value).any(), np.nan, 1).astype(mean.dtype)
     return CrossValidation(

@@ -100,7 +100,9 @@ def at_root(conditions: Callable[[T], T], point: T, unique: Array) -> T:
     def residual(flat: jax.Array) -> Array:
         return ravel_pytree(conditions(unravel(flat)))[0]
 
-    solve, solve_transposed = (functools.partial(_solve_if, unique, each) for each in _jacobian_solvers(residual, flat, unique))
+    solve, solve_transposed = (
+        functools.partial(_solve_if, unique, each) for each in _jacobian_solvers(residual, flat, unique)
+    )
     # The equation is not linear: one step has the first derivative, and a second has the next two.
     for _ in range(2):
         value, jacobian = jax.linearize(residual, flat)

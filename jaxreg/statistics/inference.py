@@ -1,39 +1,44 @@
-"""Standard errors, tests and diagnostics for least squares."""
+"""Standard errors, tests and diagnostics for unpenalised fits."""
 
+import functools
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxreg.checks.frames import as_matrix, as_numbers
 from jaxreg.checks.options import require_choice, require_count
 from jaxreg.checks.weights import unusable_rows
-from jaxreg.core.arrays import Array, absolute
-from jaxreg.core.docstrings import documented
+from jaxreg.core.arrays import Array, absolute, take
+from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import solve_triangle
 from jaxreg.data.factor import Factor, triangularise
 from jaxreg.data.sample import Sample
-from jaxreg.fitting import routes
+from jaxreg.fitting import any_loss, grid, routes
 from jaxreg.fitting.closed_form import closed_form
-from jaxreg.fitting.problem import prepare
+from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.losses import Loss
+from jaxreg.results import Fit
+from jaxreg.solvers.options import SolverOptions
+from jaxreg.statistics import robust
 from jaxreg.statistics.collinearity import diagnose
 from jaxreg.statistics.dependencies import Collinearity
-from jaxreg.statistics.influence import Basis, Sandwich, residual_blocks, variance_along
+from jaxreg.statistics.influence import LEVERAGE_POWER, Basis, RowResults, read_rows, variance_along
 from jaxreg.statistics.regression_table import Inference, critical_value, read_level
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west")
 WEIGHT_TYPES = ("precision", "frequency")
-_LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 − leverage, by which a squared residual is divided
 
 
-@documented
+@functools.partial(documented, loss=EXACT_LOSS)
 @precise
 def inference(
     X: Any,
     y: Any = None,
     cov: str = "classical",
     *,
+    loss: Loss | None = None,
     level: float = 0.95,
     lags: int | None = None,
     fit_intercept: bool = True,
@@ -41,11 +46,12 @@ def inference(
     weight_type: str = "precision",
     standardize: Any = True,
 ) -> Inference:
-    """The least-squares fit of `ols`, with its regression table.
+    """The least-squares fit of `ols`, or the exact fit for `loss`, with its regression table.
 
     Args:
         cov: The covariance of the estimates: "classical", "HC0" to "HC3", which allow for unequal noise, or
-            "newey-west", which also allows for correlated neighbours. A `Summary` allows only the first.
+            "newey-west", which also allows for correlated neighbours. A `Summary` allows only the first,
+            and a `loss` all but "HC2" and "HC3".
         level: The confidence level of the intervals.
         lags: How many rows apart "newey-west" looks. The default is ⌊4·(n/100)^(2/9)⌋.
         weight_type: A "precision" weight is an inverse variance, so each row of positive weight is one
@@ -68,7 +74,7 @@ def inference(
     require_choice(weight_type, "weight_type", WEIGHT_TYPES)
     level, counts = read_level(level), weight_type == "frequency"
     problem = prepare(X, y, fit_intercept, sample_weight, standardize)
-    lam = problem.option(0.0, "lam")
+    lam, options = problem.option(0.0, "lam"), any_loss.with_loss(problem, SolverOptions(), loss)
     route = routes.for_closed_form(problem, lam, "auto")
     sample, (k, p) = problem.sample, problem.shape
     if problem.traced:
@@ -82,9 +88,13 @@ def inference(
         size = sample.moments.count if sample.by_columns else n
         raise ValueError(f"inference needs more observations than columns, but has {size:g} for {p}")
 
-    fit = closed_form(problem, lam, route)
-    coef = np.asarray(fit.coef, float).reshape(k, p)
     factor = Factor(*(np.asarray(part, float) for part in sample.factor()))
+    if options.loss is None:
+        fit = closed_form(problem, lam, route)
+    else:
+        fit, z = _robust_fit(problem, options, cov, counts)
+        factor = factor._replace(qty=factor.r @ z[:, 1:].T)
+    coef = np.asarray(fit.coef, float).reshape(k, p)
     collinearity = diagnose(sample, factor.r)
     unseen = _unseen(sample, factor.r, collinearity)
     basis, factor = _orthonormalise(sample, factor, collinearity)
@@ -93,11 +103,13 @@ def inference(
     if (df := n - q) <= 0:
         raise ValueError(f"{n:g} observations and {q} parameters leave no degrees of freedom to estimate the noise")
 
-    by_row = _RowResults(factor.rss)
-    if sample.rows is None and not counts and X.log_weights is not None:
+    by_row = RowResults(factor.rss)
+    if options.loss is not None:
+        by_row = robust.read_rows(sample, options.loss, z, basis, cov, lags, counts, n)
+    elif sample.rows is None and not counts and X.log_weights is not None:
         by_row = by_row._replace(log_weights=float(X.log_weights) + n * np.log(n / weight))
     elif sample.rows is not None:
-        by_row = _read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
+        by_row = read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
     # The F test is of every direction of the basis but that of the constant.
     effects, tested = factor.qty.T, np.eye(q)[:, int(fit_intercept) :]
     if own_constant is not None:
@@ -126,6 +138,9 @@ def inference(
         "aic": 2 * q - 2 * log_likelihood,
         "bic": np.log(n) * q - 2 * log_likelihood,
     }
+    if options.loss is not None:
+        per_target |= dict.fromkeys(("r2", "adjusted_r2", "log_likelihood", "aic", "bic"), np.full(k, np.nan))
+        per_target["residual_sd"] = mse**0.5
     if by_row.residuals is not None and sample_weight is not None:
         by_row.residuals[_cleared_rows(X, y, sample_weight)] = np.nan
     per_row: dict[str, Any] = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
@@ -152,11 +167,27 @@ def inference(
         level=level,
         weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
         has_own_constant=own_constant is not None,
+        loss=None if options.loss is None else loss,
         _basis=basis,
         _basis_covariance=covariance,
         _unseen=unseen,
     )
     return replace(problem.converted(result), fit=problem.deliver(fit))
+
+
+def _robust_fit(problem: Problem, options: SolverOptions, cov: str, counts: bool) -> tuple[Fit, Array]:
+    """With its z (k, 1 + p), which starts with the prediction at the mean of X."""
+    lams, regulariser = np.zeros(1), problem.regulariser(0.0)
+    route = any_loss.route_for(problem, regulariser, "auto", lams, options)
+    if cov in LEVERAGE_POWER:
+        raise ValueError(f"cov={cov!r} is for least squares alone: with this loss use 'HC1'")
+    assert problem.sample.rows is not None
+    if cov == "classical" and not counts and (weights := problem.sample.rows.weights) is not None:
+        if len(set(np.asarray(weights)) - {0}) > 1:
+            raise ValueError("with this loss, unequal weights need weight_type='frequency', or a cov such as 'HC1'")
+    solutions = any_loss.solve(problem.sample, regulariser, lams, route, options)
+    grid.report(solutions, lams, route, options)
+    return any_loss.as_fit(problem, take(solutions, 0), options), np.asarray(solutions.z[0], float)
 
 
 def _cleared_rows(X: Any, y: Any, weights: Any) -> Array:
@@ -204,52 +235,6 @@ def _own_constant(sample: Sample, basis: Basis) -> Array | None:
         return None
     about_means = replace(sample, settings=sample.settings._replace(fit_intercept=True), measure=lambda: sample.centred)
     return mean if any(relation.constant for relation in diagnose(about_means).exact_relations) else None
-
-
-class _RowResults(NamedTuple):
-    mse: Array  # (k,) the weighted mean squared residual
-    residuals: Array | None = None  # (n, k)
-    leverage: Array | None = None  # (n,)
-    cooks_distance: Array | None = None  # (n, k)
-    covariance: Array | None = None  # (k, q, q) the robust covariance, in the basis
-    log_weights: float = 0.0  # Σ log(precision / its mean)
-
-
-def _read_rows(
-    sample: Sample, coef: Array, basis: Basis, cov: str, lags: int, counts: bool, pooled: Array, df: float
-) -> _RowResults:
-    """`pooled` (k,) is the variance of an observation of weight 1."""
-    moments, q = sample.moments, len(basis.level)
-    assert sample.rows is not None
-    total, n = float(moments.weight), sample.rows.X.shape[0]
-    sandwich = None if cov == "classical" else Sandwich(len(coef), q, lags)
-    residuals, leverage, cooks = np.empty((n, len(coef))), np.empty(n), np.empty((n, len(coef)))
-    squares, log_weights, start = np.zeros(len(coef)), 0.0, 0
-    amplification = 1 + np.linalg.norm(basis.mapping * sample.scale[:, None])
-    rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
-    for coordinates, lengths, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
-        part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
-        precision = used * 1.0 if counts else weights  # of each observation that the row stands for
-        residuals[part] = residual
-        leverage[part] = precision / total * lengths
-        squares += weights @ residual**2
-        # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
-        complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
-        cooks[part] = (precision * leverage[part])[:, None] * (residual / complement) ** 2
-        if not counts and sample.rows.weights is not None:
-            log_weights += np.log(weights[used] * (moments.count / total)).sum()
-        if sandwich:
-            scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
-            if power := _LEVERAGE_POWER.get(cov):
-                typical = (weights[:, None] * pooled) ** 0.5 / total
-                scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
-            if lags and not used.all():  # a dropped row takes up no time
-                coordinates, scores = coordinates[used], scores[used]
-            sandwich.add(coordinates, scores)
-    cooks /= q * squares / df
-    return _RowResults(
-        squares / total, residuals, leverage, cooks, sandwich.finish() if sandwich else None, log_weights
-    )
 
 
 def _undetermined(collinearity: Collinearity, p: int) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +11,11 @@ from jaxreg.core.arrays import Array, map_leaves, namespace
 from jaxreg.core.execution import off_explicit_mesh
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows
+from jaxreg.data.sample import Sample
 from jaxreg.stored import stored
 
 _DEVICE_ROWS = 2**16
+LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 − leverage, by which a squared residual is divided
 
 
 @stored
@@ -95,6 +97,50 @@ def residual_blocks(
             weights = np.ones(len(block.y)) if block.weights is None else block.weights
             lengths, residual, weights = _in_type((lengths, block.y - fitted, weights), float)
             yield coordinates, lengths, residual, weights
+
+
+class RowResults(NamedTuple):
+    mse: Array  # (k,) the weighted mean squared residual
+    residuals: Array | None = None  # (n, k)
+    leverage: Array | None = None  # (n,)
+    cooks_distance: Array | None = None  # (n, k)
+    covariance: Array | None = None  # in the basis: (k, q, q), or (k,) times the identity
+    log_weights: float = 0.0  # Σ log(precision / its mean)
+
+
+def read_rows(
+    sample: Sample, coef: Array, basis: Basis, cov: str, lags: int, counts: bool, pooled: Array, df: float
+) -> RowResults:
+    """`pooled` (k,) is the variance of an observation of weight 1."""
+    moments, q = sample.moments, len(basis.level)
+    assert sample.rows is not None
+    total, n = float(moments.weight), sample.rows.X.shape[0]
+    sandwich = None if cov == "classical" else Sandwich(len(coef), q, lags)
+    residuals, leverage, cooks = np.empty((n, len(coef))), np.empty(n), np.empty((n, len(coef)))
+    squares, log_weights, start = np.zeros(len(coef)), 0.0, 0
+    amplification = 1 + np.linalg.norm(basis.mapping * sample.scale[:, None])
+    rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
+    for coordinates, lengths, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
+        part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
+        precision = used * 1.0 if counts else weights  # of each observation that the row stands for
+        residuals[part] = residual
+        leverage[part] = precision / total * lengths
+        squares += weights @ residual**2
+        # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
+        complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
+        cooks[part] = (precision * leverage[part])[:, None] * (residual / complement) ** 2
+        if not counts and sample.rows.weights is not None:
+            log_weights += np.log(weights[used] * (moments.count / total)).sum()
+        if sandwich:
+            scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
+            if power := LEVERAGE_POWER.get(cov):
+                typical = (weights[:, None] * pooled) ** 0.5 / total
+                scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
+            if lags and not used.all():  # a dropped row takes up no time
+                coordinates, scores = coordinates[used], scores[used]
+            sandwich.add(coordinates, scores)
+    cooks /= q * squares / df
+    return RowResults(squares / total, residuals, leverage, cooks, sandwich.finish() if sandwich else None, log_weights)
 
 
 def _in_type(arrays: Any, dtype: Any) -> Any:

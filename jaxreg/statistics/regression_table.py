@@ -15,6 +15,7 @@ from jaxreg.core.arrays import Array, is_traced
 from jaxreg.core.console import encodable
 from jaxreg.core.execution import precise
 from jaxreg.data.rows import Rows, RowVector
+from jaxreg.losses import Loss
 from jaxreg.results import Fit
 from jaxreg.statistics import formatting
 from jaxreg.statistics.dependencies import Collinearity, label
@@ -29,14 +30,14 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Inference:
-    """A least-squares fit and its uncertainty; `print` shows the regression table.
+    """A fit and its uncertainty; `print` shows the regression table.
 
     The m terms are the intercept, if there is one, then the p columns. A term that the data does not
     determine has NaN for all but its estimate. With k targets, the fields from `estimates` to `bic`
     gain a leading axis, and `residuals` and `cooks_distance` a trailing one.
 
     Attributes:
-        fit: The `Fit`, as `ols` gives it.
+        fit: The `Fit`, as `ols`, `huber` or `quantile` gives it.
         estimates: (m,) value of each term.
         stderr: (m,) standard errors, of the kind that `cov` names.
         t: (m,) estimates over their standard errors.
@@ -63,6 +64,8 @@ class Inference:
         level: The confidence level of `conf_int`, and the default of `predict_interval`.
         weight_type: What the weights mean, as given to `inference`. None without weights.
         has_own_constant: Whether there is no intercept, but the columns or a combination of them hold a constant.
+        loss: Huber's or the pinball loss; None for least squares. With one, R², the likelihood and the information
+            criteria are NaN, `cooks_distance` is None, and `residual_sd` is a median absolute deviation over 0.6745.
     """
 
     fit: Fit
@@ -92,6 +95,7 @@ class Inference:
     level: float = field(metadata=_STATIC)
     weight_type: str | None = field(metadata=_STATIC)
     has_own_constant: bool = field(default=False, metadata=_STATIC)
+    loss: Loss | None = field(default=None, metadata=_STATIC)
     _basis: Basis
     _basis_covariance: Array  # of the estimates, in that basis: (k, q, q), or (k,) times the identity
     _unseen: Array  # (p, ·) directions in which the fitted rows never vary
@@ -137,6 +141,8 @@ class Inference:
                 under `jit`, `vmap` or `grad`.
         """
         require_choice(kind, "kind", ("observation", "mean"))
+        if kind == "observation" and self.loss is not None:
+            raise ValueError("an interval for an observation assumes normal noise: with this loss, use kind='mean'")
         require_aligned(X=X, sample_weight=sample_weight)
         critical = critical_value(self.level if level is None else read_level(level), self.df_residual)
         if is_traced(self, X := as_matrix(X, self.fit.feature_names), sample_weight):
@@ -179,7 +185,7 @@ class Inference:
         weights = f" with {self.weight_type} weights" if self.weight_type else ""
         errors = f"Newey-West standard errors over {self.lags} lags" if self.lags is not None else None
         observations = f"{self.n_observations:,.15g} observations{weights}"
-        return f"Least squares on {observations}, {errors or self.cov + ' standard errors'}"
+        return f"{self.loss or 'Least squares'} on {observations}, {errors or self.cov + ' standard errors'}"
 
     def _table(self, target: formatting.Target) -> str:
         headings = ("estimate", "std error", "t", "p", *formatting.interval_headings(self), "VIF")

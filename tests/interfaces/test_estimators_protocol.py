@@ -12,6 +12,8 @@ ESTIMATORS = [
     jaxreg.LassoCV(),
     jaxreg.ElasticNetCV(),
     jaxreg.GDRegressor(),
+    jaxreg.HuberRegressor(),
+    jaxreg.QuantileRegressor(),
     jaxreg.PolynomialRegression(),
 ]
 

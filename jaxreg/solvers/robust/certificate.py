@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Number, absolute, namespace, select
 from jaxreg.core.control import fall_back, while_loop
+from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.solvers.robust.design import Design
 from jaxreg.solvers.robust.objective import Objective, rounding_of
 from jaxreg.solvers.robust.steps import solve_among
@@ -30,7 +31,11 @@ def certify(design: Design, root: Array, objective: Objective, theta: Array, dua
         best, duals, tries = state
         duals = fall_back(tries > 0, lambda: _repaired(design, objective, theta, duals), lambda: duals)
         found = duality_gap(design, root, objective, theta, duals)
-        return Certificate(*(select(found.gap < best.gap, *pair) for pair in zip(found, best, strict=True))), duals, tries + 1
+        return (
+            Certificate(*(select(found.gap < best.gap, *pair) for pair in zip(found, best, strict=True))),
+            duals,
+            tries + 1,
+        )
 
     zero = xp.zeros((), theta.dtype)
     first = Certificate(zero + np.inf, zero, duals), duals, np.int32(0)
@@ -61,9 +66,11 @@ def duality_gap(design: Design, root: Array, objective: Objective, theta: Array,
     """
     xp, weights, (y, lower, upper, softness, l1, l2) = namespace(theta, duals), design.weights, objective
     correlation = design.correlate(weights * duals)
-    step = root @ (correlation @ root)
+    eps, size = np.finfo(theta.dtype).eps, (weights @ duals**2) ** 0.5
+    rounding = 8 * eps * size + 4 * softness * rounding_of(theta)
+    # What rounding alone explains is left: on correlated columns, to take it out would move the duals far.
+    step = root @ (correlation @ root) * (absolute(correlation * objective.free).max() > rounding)
     duals, correlation = (duals - design.times(step)) * (weights > 0), correlation - design.gram @ step
-    rounding = 4 * np.finfo(theta.dtype).eps * (weights @ duals**2) ** 0.5 + 4 * softness * rounding_of(theta)
     l1 = 0 * l2 if l1 is None else l1
     is_lasso = (l1 > 0) & (l2 == 0)
     beyond = ((absolute(correlation) - rounding) * is_lasso / xp.where(is_lasso, l1, 1)).max()
@@ -83,5 +90,6 @@ def duality_gap(design: Design, root: Array, objective: Objective, theta: Array,
     slopes = xp.clip(y, -nearer, nearer) if softness else nearer * xp.sign(y)
     null = weights @ (slopes * (y - softness / 2 * slopes))
     null = xp.where(null > 0, null, nearer)
-    floor = 30 * rounding_of(theta) * xp.minimum(upper - lower, 1 + (weights @ duals**2) ** 0.5)
-    return Certificate(xp.maximum(gap, 0) / null, floor / null, duals)
+    on_fit = (upper - lower) * xp.minimum(len(theta) / (weights > 0).sum(dtype=theta.dtype), 1)
+    floor = xp.minimum(100 * eps + 30 * rounding_of(theta) * (size + on_fit) / null, MAX_ERROR)
+    return Certificate(xp.maximum(gap, 0) / null, floor, duals)

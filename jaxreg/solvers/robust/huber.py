@@ -110,7 +110,9 @@ def _by_newton(
             change, solved, bend = model.matrix @ (downhill @ model.matrix), True, 0
         else:
             change, solved = lasso_step(model.matrix, downhill, l1, theta)
-            bend = l1 @ xp.where(theta * (theta + change) > 0, xp.sign(theta) * change, abs(theta + change) - abs(theta))
+            bend = l1 @ xp.where(
+                theta * (theta + change) > 0, xp.sign(theta) * change, abs(theta + change) - abs(theta)
+            )
         moves = design.times(change)
         weighted = weights * moves
         size = (weighted @ moves) ** 0.5

@@ -16,7 +16,6 @@ from jaxreg.solvers.robust.objective import Objective, Solution
 MOST_STEPS = 300
 _FAR = 30.0  # times the typical size of y
 _MOST_RUNS = 8
-import os;  RHO=float(os.environ.get("RHO",0))
 
 
 class _Point(NamedTuple):
@@ -81,7 +80,6 @@ def from_residuals(
     ones, count = xp.ones_like(start), (weights[:typical] > 0).sum(dtype=start.dtype)
     width = joined(weights * (upper - lower), 2 * ones * (0 if l1 is None else l1))
     live = (width > 0).astype(start.dtype)
-    middle = joined(weights * ((upper + lower) / 2), 0 * ones)
     compliance = joined(softness / xp.where(weights > 0, weights, 1), 0 * ones)
     total = weights[:typical].sum()
     size = xp.maximum(weights[:typical] @ absolute(residuals[:typical]) / total, eps**0.5)
@@ -93,23 +91,23 @@ def from_residuals(
     costs = xp.stack([joined(-lower * weights, width[n:] / 2), joined(upper * weights, width[n:] / 2)]) * live
     usual = unit * size * (2 * xp.minimum(upper, -lower) / (upper - lower))
     enough = 300 * eps * usual / xp.minimum(100 * size, 1)
-    # Where many fits are equally good, steps among them would stay long, and their rounding would swamp the duals.
-    inertia = RHO * eps**0.5 * costs.min(axis=0) / size
 
-    def left_over(theta: Array, slacks: Array, parts: Array) -> Array:
-        moves, duals = joined(design.times(theta - start), theta - start), middle + (slacks[0] - slacks[1]) / 2
-        return (residuals - moves - (parts[1] - parts[0]) - compliance * duals) * live
+    def left_over(theta: Array, slacks: Array, parts: Array) -> tuple[Array, Array]:
+        u = xp.where(slacks[0] < slacks[1], slacks[0] - costs[0], costs[1] - slacks[1]) * live
+        moves = joined(design.times(theta - start), theta - start)
+        return (residuals - moves - (parts[1] - parts[0]) - compliance * u) * live, correlate(u) - l2 * theta
 
     def step(point: _Point) -> _Point:
-        theta, slacks, parts, unsplit, imbalance, infeasible, mu, peak, slow, n_iter, _ = point
-        # Parts that were once far larger have left their rounding in `unsplit`.
-        is_stale = peak > 100 * (largest := xp.maximum(parts.max(), size))
-        unsplit = select(is_stale, fall_back(is_stale, lambda: left_over(theta, slacks, parts), lambda: unsplit), unsplit)
+        theta, slacks, parts, *updated, infeasible, mu, peak, slow, n_iter, _ = point
+        # They are computed afresh once the early steps, and any parts that were far larger, have left their rounding.
+        largest = xp.maximum(parts.max(), size) * xp.maximum(infeasible, 1e-3)
+        is_stale = peak > 100 * largest
+        fresh = fall_back(is_stale, lambda: left_over(theta, slacks, parts), lambda: tuple(updated))
+        unsplit, imbalance = (select(is_stale, *pair) for pair in zip(fresh, updated, strict=True))
         peak = select(is_stale, largest, xp.maximum(peak, largest))
         ratios = parts / slacks
         stiffness = live / (compliance + ratios[0] + ratios[1])
-        heavier = stiffness + inertia
-        root = design.inverse_root(heavier[:n], l2 if l1 is None else l2 + heavier[n:])
+        root = design.inverse_root(stiffness[:n], l2 if l1 is None else l2 + stiffness[n:])
         # Below the rounding of the objective nothing is gained, except to tell which rows the fit passes through.
         value = (xp.vdot(costs, parts) + l2 @ theta**2 / 2) / slacks.size
         goal = min(1e-9, 20 * eps) * xp.clip(value, eps**0.5 * usual, usual)
@@ -143,10 +141,8 @@ def from_residuals(
 
     mu = xp.asarray(spread * unit / 2, start.dtype)
     slacks = _centred_slacks(residuals * width / (2 * mu)) * width
-    u = middle + (slacks[0] - slacks[1]) / 2
-    first = _Point(
-        start, slacks, mu / slacks, -compliance * u, correlate(u) - l2 * start, 1 + 0 * mu, mu, 0 * mu, np.int32(0), np.int32(0), np.False_
-    )
+    nothing, parts = (0 * residuals, 0 * start), mu / slacks
+    first = _Point(start, slacks, parts, *nothing, 1 + 0 * mu, mu, np.inf * mu, np.int32(0), np.int32(0), np.False_)
     last = while_loop(lambda point: ~point.done & (point.n_iter < xp.minimum(max_iter, MOST_STEPS)), step, first)
 
     # At the solution either the parts of a residual vanish, or one slack does.

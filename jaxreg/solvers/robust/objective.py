@@ -47,5 +47,3 @@ class Solution(NamedTuple):
 def rounding_of(theta: Array) -> Array:
     """How far rounding may have moved a typical residual."""
     return np.finfo(theta.dtype).eps * (1 + (theta @ theta) ** 0.5)
-
-

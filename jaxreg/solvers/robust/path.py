@@ -28,6 +28,7 @@ class Points(NamedTuple):
     status: Array
     n_iter: Array
     gap: Array
+    unit: Array  # the typical size of y
     correlation: Array  # (…, m) of the columns with the slopes of the loss, if that was asked for
 
 
@@ -49,7 +50,7 @@ def solve_grid(
     """The solutions for `options.loss` at `lams` (L,), in that order. An infinite λ holds what it penalises at zero."""
     assert sample.rows is not None
     on_host = sample.rows.on_host and not route.traced
-    data, centre = scaled(sample, regulariser, on_host)
+    data, centre = scaled(sample, regulariser, on_host, route.operand == "rows")
     has_l1 = not is_known_zero(regulariser.l1) and (in_jax(lams) or bool(lams.any()))
     plan = _Plan(route.operand, has_l1, options.max_iter, with_correlation)
     if on_host:
@@ -81,12 +82,14 @@ def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Array) -> Poi
             theta, bend = restore(found.theta), found.delta
             if xp is jnp:
                 support = derivatives.support_of(design, task.objective, found)
-                theta, bend = derivatives.attach(data.design, _objective(data, *where), loss.ratio, theta, bend, support)
+                theta, bend = derivatives.attach(
+                    data.design, _objective(data, *where), loss.ratio, theta, bend, support
+                )
             correlation = xp.zeros(0, theta.dtype)
             if plan.with_correlation:
                 correlation = stop_gradient(data.design.correlate(design.weights * found.duals))
                 correlation = correlation * (unit if loss.q is None else 1)
-            result = Points(theta * unit, bend * unit, found.status, found.n_iter, found.gap, correlation)
+            result = Points(theta * unit, bend * unit, found.status, found.n_iter, found.gap, unit, correlation)
             return (found.theta, xp.isfinite(found.theta).all() & follows), result
 
         first = xp.zeros(len(reduced.used), data.y.dtype), xp.asarray(False)

@@ -34,7 +34,7 @@ class Scaled(NamedTuple):
     noise: Array  # (m,)
 
 
-def scaled(sample: Sample, regulariser: Regulariser, on_host: bool) -> tuple[Scaled, Array]:
+def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bool) -> tuple[Scaled, Array]:
     """With the centre (k,) of y. The arrays are JAX's unless the fit is to run `on_host`."""
     rows, moments, has_intercept = sample.rows, sample.moments, sample.settings.fit_intercept
     assert rows is not None
@@ -49,15 +49,17 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool) -> tuple[Sca
     X = next(rows.blocks(RowVector(moments.origin.x, 0 * centre), n)).X
 
     gram = None
-    if not sample.by_columns:
+    if has_gram and not sample.by_columns:
         gram = namespace(sample.gram).pad(stop_gradient(sample.gram), (1, 0))
         gram = (gram + np.diag(np.arange(len(gram)) == 0)) * (used & used[:, None])
     if rows.on_host and on_host:
         design: Design = Unscaled(X.T, weights, gram, mean=moments.offset.x, scale=scale)
-        design = design.explicit() if gram is not None and X.size <= _SMALL else design
+        design = design.explicit() if has_gram and X.size <= _SMALL else design
     else:
         ones = xp.ones((1, n), dtype)
         design = Design(xp.concatenate([ones, (X - moments.offset.x).T]) * scale[:, None], weights, gram)
+    if has_gram and gram is None:
+        design = replace(design, gram=stop_gradient(design.weighted_gram(weights)))
     working = dtype if on_host else jax.dtypes.canonicalize_dtype(dtype)
     noise = rank_noise(_with_first(0, sample.noise), working)
     data = Scaled(design, y, unit, _with_first(0, weighted.l1), _with_first(0, weighted.l2), used, noise)
