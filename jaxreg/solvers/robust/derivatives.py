@@ -67,7 +67,14 @@ def _attached(is_huber: bool, problem: Any, theta: Array, delta: Array, support:
 @functools.partial(_attached.defjvp, symbolic_zeros=True)
 def _(is_huber: bool, primals: Any, tangents: Any) -> Any:
     step = _huber_step if is_huber else _quantile_step
-    return jvp_of_moving(lambda problem: step(*problem, *primals[1:]), primals[0], tangents[0])
+    theta, delta, support = primals[1:]
+
+    def moved(problem: Any) -> tuple[Array, Array]:
+        # One of many solutions is held by no row, so its conditions alone would give it a derivative of zero.
+        probes = jax.tree.map(lambda leaf: leaf * jnp.cos(jnp.arange(leaf.shape[-1])) if leaf.ndim else leaf, problem)
+        return without_derivative(step(*problem, theta, delta, support), probes, unless=support.unique)
+
+    return jvp_of_moving(moved, primals[0], tangents[0])
 
 
 def _stationarity(objective: Objective, solution: Array, theta: Array, correlation: Array) -> Array:
