@@ -72,7 +72,9 @@ def _in_r(data: Data, package: str, works: Sequence[str], q: float, tolerance: f
 
 def _in_statsmodels(run: Callable[[Any, float], np.ndarray], tolerance: float) -> Contender:
     models = partial(import_module, "statsmodels.api")
-    return Contender("statsmodels", lambda tol: run(models(), tol), tolerance=tolerance, setup=lambda: nullcontext(models()))
+    return Contender(
+        "statsmodels", lambda tol: run(models(), tol), tolerance=tolerance, setup=lambda: nullcontext(models())
+    )
 
 
 def _quantile(q: float, data: Data) -> Race:

@@ -69,8 +69,10 @@ def duality_gap(design: Design, root: Array, objective: Objective, theta: Array,
     eps, size = np.finfo(theta.dtype).eps, (weights @ duals**2) ** 0.5
     rounding = 8 * eps * size + 4 * softness * rounding_of(theta)
     # What rounding alone explains is left: on correlated columns, to take it out would move the duals far.
-    step = root @ (correlation @ root) * (absolute(correlation * objective.free).max() > rounding)
-    duals, correlation = (duals - design.times(step)) * (weights > 0), correlation - design.gram @ step
+    is_unbalanced = absolute(correlation * objective.free).max() > rounding
+    step = root @ (correlation @ root) * is_unbalanced
+    duals = fall_back(is_unbalanced, lambda: duals - design.times(step), lambda: duals) * (weights > 0)
+    correlation = correlation - design.gram @ step
     l1 = 0 * l2 if l1 is None else l1
     is_lasso = (l1 > 0) & (l2 == 0)
     beyond = ((absolute(correlation) - rounding) * is_lasso / xp.where(is_lasso, l1, 1)).max()

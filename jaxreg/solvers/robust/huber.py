@@ -20,7 +20,7 @@ from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of
 from jaxreg.solvers.robust.order import quantiles
 
 _MOST_NEWTON_STEPS, _MOST_SCALES = 60, 60
-_MOST_DRIFT = 5.0
+_MOST_DRIFT, _MANY_ROWS = 5.0, 30
 
 
 def least_delta(theta: Array) -> Array:
@@ -89,10 +89,10 @@ def _by_newton(
         sizes = xp.maximum(absolute(state.residuals), state.delta)
         outside = sizes > state.delta
         curvature = weights * xp.where(outside, state.damping * state.delta / sizes, 1)
-        if l1 is None:
-            matrix = design.inverse_root(curvature, l2)
-        else:
-            matrix = design.definite(design.weighted_gram(curvature), l2)
+        # With many rows for each column, the outliers are spread much like the rest, and the first steps need no more.
+        is_rough = (state.n_iter == 0) & (len(y) > _MANY_ROWS * len(start))
+        gram = fall_back(is_rough, lambda: curvature.sum() * design.gram, lambda: design.weighted_gram(curvature))
+        matrix = design.inverse_root(curvature, l2, gram) if l1 is None else design.definite(gram, l2)
         if ratio is None:
             return state.model._replace(matrix=matrix)
         pull = design.correlate(weights * outside * xp.sign(state.residuals))
@@ -135,9 +135,10 @@ def _by_newton(
         # Updates keep the rounding of the largest step, so after a large one the residuals are computed afresh.
         residuals = fall_back(size > 1, lambda: y - design.times(theta), lambda: residuals)
         is_slow = size > last_size / 20
-        settled = (size <= eps**0.8 * xp.minimum(delta, 1) + 2 * rounding_of(theta)) & solved
+        left = size * xp.where((n_iter > 1) & ~is_slow, 20 * size / last_size, 1)
+        settled = (left <= eps**0.8 * xp.minimum(delta, 1) + 2 * rounding_of(theta)) & solved
         damping = xp.where(length < 1, xp.minimum(30 * damping, 1), xp.maximum(damping / 30, eps**0.5))
-        return _State(theta, residuals, delta, model, damping, size, is_slow | (n_iter == 0), n_iter + 1, settled)
+        return _State(theta, residuals, delta, model, damping, size, is_slow | ((n_iter == 0) & (eps < 1e-10)), n_iter + 1, settled)
 
     one = xp.ones((), start.dtype)
     empty = _Model(design.gram, 0 * start, 0 * residuals)

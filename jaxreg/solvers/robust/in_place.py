@@ -7,7 +7,10 @@ import numpy as np
 
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array
+from jaxreg.data import tiles
 from jaxreg.solvers.robust.design import BLOCK_ELEMENTS, Design
+
+_NARROW = 40  # columns up to which BLAS is quicker on short tiles than on all the rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +27,10 @@ class Unscaled(Design):
         return product
 
     def correlate(self, values: Array) -> Array:
-        total = values.sum()
-        return np.concatenate([[total], self.columns @ values - total * self.mean]) * self.scale
+        X, total = self.columns.T, values.sum()
+        is_narrow = not is_sparse(X) and X.flags.c_contiguous and X.shape[1] <= _NARROW
+        products = tiles.product(values[:, None], X)[0] if is_narrow else self.columns @ values
+        return np.concatenate([[total], products - total * self.mean]) * self.scale
 
     def take(self, rows: Any) -> Array:
         X = self.columns.T

@@ -56,8 +56,8 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
         design: Design = Unscaled(X.T, weights, gram, mean=moments.offset.x, scale=scale)
         design = design.explicit() if has_gram and X.size <= _SMALL else design
     else:
-        ones = xp.ones((1, n), dtype)
-        design = Design(xp.concatenate([ones, (X - moments.offset.x).T]) * scale[:, None], weights, gram)
+        columns = xp.pad(((X - moments.offset.x) * scale[1:]).T, ((1, 0), (0, 0)), constant_values=int(has_intercept))
+        design = Design(columns, weights, gram)
     if has_gram and gram is None:
         design = replace(design, gram=stop_gradient(design.weighted_gram(weights)))
     working = dtype if on_host else jax.dtypes.canonicalize_dtype(dtype)
