@@ -7,7 +7,7 @@ On minibatches pass `standardize=X.std(0)` of all the rows, or each batch is sca
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -74,8 +74,37 @@ class Squared(Loss):
 SQUARED = Squared()
 
 
-@dataclass(frozen=True)
-class Huber(Loss):
+class _OfResidual(Loss):
+    """A loss of r = target − prediction that is slope·(r − softness·slope/2), with one parameter."""
+
+    softness: ClassVar[float]
+
+    @abstractmethod
+    def slope(self, residuals: Array) -> Array:
+        """The derivative in the residual."""
+
+    def value(self, predictions: Array, targets: Array) -> Array:
+        slopes = self.slope(residuals := targets - predictions)
+        return slopes * (residuals - self.softness * slopes / 2)
+
+    def change(self, residuals: Array, moves: Array) -> Array:
+        """What the loss gains if the predictions move this far. No outlier's loss has to cancel."""
+        before, after = self.slope(residuals), self.slope(moved := residuals - moves)
+        return (after - before) * (moved - self.softness * (after + before) / 2) - before * moves
+
+    def _key(self) -> tuple[Any, ...]:
+        """A loss selects a compiled loop, so it needs a hash, which a tracer lacks."""
+        return type(self), *((id(each),) if is_traced(each) else each for each in vars(self).values())
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _OfResidual) and self._key() == other._key()
+
+
+@dataclass(frozen=True, eq=False)
+class Huber(_OfResidual):
     """r²/2 for a residual r up to `delta` in size, and delta·(|r| − delta/2) beyond, so that outliers pull less.
 
     `delta` is in the units of y. For a fit by `jaxreg.huber` it is `threshold * fit.scale`.
@@ -85,18 +114,17 @@ class Huber(Loss):
     """
 
     delta: Any
+    softness = 1.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "delta", _parameter(self.delta, "delta", np.inf))
 
-    def value(self, predictions: Array, targets: Array) -> Array:
-        residuals = targets - predictions
-        slopes = namespace(residuals, self.delta).clip(residuals, -self.delta, self.delta)
-        return slopes * (residuals - slopes / 2)
+    def slope(self, residuals: Array) -> Array:
+        return namespace(residuals, self.delta).clip(residuals, -self.delta, self.delta)
 
 
-@dataclass(frozen=True)
-class Quantile(Loss):
+@dataclass(frozen=True, eq=False)
+class Quantile(_OfResidual):
     """The pinball loss: q·r for a residual r = target − prediction above zero, and (q − 1)·r below.
 
     >>> Quantile(0.75).value(np.zeros(2), np.array([2.0, -2.0])).tolist()
@@ -104,13 +132,13 @@ class Quantile(Loss):
     """
 
     q: Any = 0.5
+    softness = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "q", _parameter(self.q, "q", 1))
 
-    def value(self, predictions: Array, targets: Array) -> Array:
-        residuals = targets - predictions
-        return namespace(residuals, self.q).where(residuals > 0, self.q, self.q - 1) * residuals
+    def slope(self, residuals: Array) -> Array:
+        return namespace(residuals, self.q).where(residuals > 0, self.q, self.q - 1)
 
 
 def read_open(value: Any, name: str, most: float) -> tuple[Array, Flag]:

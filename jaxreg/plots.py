@@ -91,7 +91,7 @@ def plot_cv(cv: CrossValidation, ax: Axes | None = None) -> Axes:
     }
     if mean.max() > 100 * mean.min() > 0:
         ax.set_yscale("log")
-    ax.set_ylabel("held-out mean squared error")
+    ax.set_ylabel("mean held-out error")
     _legend(ax, artists)
     return ax
 

@@ -56,7 +56,7 @@ def _fit(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(FitOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.out, flags.report], table.paths)
-    result, model = jobs.fit(jobs.prepare(table, data_options), options)
+    result, model = jobs.fit(jobs.prepare(table, data_options, options.is_robust), options)
     if flags.out:
         model.save(flags.out)
     _write_result(result, flags)
@@ -69,7 +69,7 @@ def _compare(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(CompareOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.report], table.paths)
-    _write_result(jobs.compare(jobs.prepare(table, data_options), options), flags)
+    _write_result(jobs.compare(jobs.prepare(table, data_options, options.is_robust), options), flags)
 
 
 def _predict(flags: Namespace) -> None:

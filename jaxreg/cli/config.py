@@ -80,7 +80,7 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
 
     job_results: dict[str, jobs.JobResult] = {}
     if data and table:
-        prepared = jobs.prepare(table, data)
+        prepared = jobs.prepare(table, data, any(job and job.is_robust for job in (config.fit, config.compare)))
         if config.compare:
             job_results["compare"] = jobs.compare(prepared, config.compare)
         if config.path:

@@ -71,7 +71,24 @@ class Quadratic(_Dataset, frozen=True):
         return pl.DataFrame({"x": x, "y": 2 * x**2 - 3 * x + 1 + self.noise * noise})
 
 
-Dataset = Diabetes | Collinear | Sparse | Quadratic
+class Outliers(_Dataset, frozen=True):
+    """y = 2x + 1 + noise, with x evenly spaced on [0, 10]. A `share` of the rows, all at large x, is moved by `shift`."""
+
+    rows: Count = 200
+    share: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.1
+    shift: float = -30.0
+    noise: NonNegative = 1.0
+    seed: Seed = 0
+
+    def frame(self) -> pl.DataFrame:
+        _, noise = _normal(self.rows, 1, self.seed)
+        x = np.linspace(0, 10, self.rows)
+        y = 2 * x + 1 + self.noise * noise
+        y[np.linspace(self.rows // 2, self.rows - 1, int(self.share * self.rows)).astype(int)] += self.shift
+        return pl.DataFrame({"x": x, "y": y})
+
+
+Dataset = Diabetes | Collinear | Sparse | Quadratic | Outliers
 
 
 def _normal(rows: int, columns: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

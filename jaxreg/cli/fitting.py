@@ -14,11 +14,11 @@ from jaxreg.tables.training.design import Arguments, Design
 
 
 class Errors(NamedTuple):
-    """Root mean squared errors."""
+    """Each in the units of y: see `EvaluatedFit.measure`."""
 
     training: float
     held_out: float
-    baseline: float  # the held-out error of predicting each training set's mean
+    baseline: float  # the held-out error of predicting each training set's `EvaluatedFit.constant`
 
 
 class EvaluatedFit(NamedTuple):
@@ -31,6 +31,9 @@ class EvaluatedFit(NamedTuple):
     inference: "jaxreg.Inference | None"
     cv: "jaxreg.CrossValidation | None"
     warnings: list[str]
+    measure: str = "RMSE"
+    constant: str = "mean"  # the best prediction without features
+    least_squares: "jaxreg.Fit | None" = None  # to set beside a robust fit
 
 
 @contextmanager
@@ -63,19 +66,24 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
             fit = inference.fit if inference else solve(design.all_rows())
             # A training set may lack the rank that all the rows have; that is no fault in the model.
             warnings.simplefilter("ignore", jaxreg.RankWarning)
-            held_out = _held_out(design, lambda folds: solve(design.subset(folds)).params, advance)
+            held_out = held_out_error(
+                design, lambda folds: solve(design.subset(folds)).params, design.squared_error, advance
+            )
     training, _ = design.squared_error(fit.params, range(design.folds.count))
-    errors = Errors(*np.sqrt([training, held_out, _held_out(design, baseline)]).tolist())
+    errors = Errors(*np.sqrt([training, held_out, held_out_error(design, baseline, design.squared_error)]).tolist())
     return EvaluatedFit(fit, lam, l1_ratio, errors, inference, cv, messages)
 
 
-def _held_out(
-    design: Design, train: Callable[[list[int]], "jaxreg.Params"], advance: Callable[[float], None] | None = None
+def held_out_error(
+    design: Design,
+    train: Callable[[list[int]], "jaxreg.Params"],
+    error: Callable[["jaxreg.Params", list[int]], tuple[float, float]],
+    advance: Callable[[float], None] | None = None,
 ) -> float:
-    """The mean squared error over all held-out rows."""
+    """The mean over all held-out rows. `error` gives that on some folds, and their weight."""
     splits, scores = design.folds.splits, []
     for train_folds, test_folds in splits:
-        scores.append(design.squared_error(train(train_folds), test_folds))
+        scores.append(error(train(train_folds), test_folds))
         if advance:
             advance(len(scores) / len(splits))
     errors, weights = zip(*scores, strict=True)

@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "Fit a model, and measure it on held-out rows.", "FILE... --target COL")
     _add_table(fit)
-    _add_model(fit, "NUMBER|cv", "the strength of the penalty (default: cv)")
+    _add_model(fit, "NUMBER|cv", "the strength of the penalty (default: cv; 0 for huber and quantile)")
     add = fit.add_argument_group("validation (default: 10 shuffled folds)").add_argument
     add("--order-by", metavar="COL", help="predict later rows from earlier ones, by this date or number")
     add("--group", metavar="COL", help="hold out whole groups of this column")
@@ -92,7 +92,10 @@ def _add_model(parser: argparse.ArgumentParser, lam_form: str, lam_help: str) ->
     group.add_argument("--model", choices=get_args(ModelName), help="default: ols")
     group.add_argument("--lam", type=_number_or_cv if "cv" in lam_form else float, metavar=lam_form, help=lam_help)
     group.add_argument(
-        "--l1-ratio", type=float, metavar="SHARE", help="of L1 in elastic-net (default: set from the target's sd)"
+        "--l1-ratio", type=float, metavar="SHARE", help="of L1 (default: from the target's sd; huber 0, quantile 1)"
+    )
+    group.add_argument(
+        "--q", type=float, metavar="SHARE", help="of the rows that lie under a quantile fit (default: 0.5)"
     )
     return group
 

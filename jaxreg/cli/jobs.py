@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 import jaxreg
+from jaxreg.cli import robust
 from jaxreg.cli.fitting import collected_warnings, fit_design
 from jaxreg.cli.options import CompareOptions, FitOptions, PathOptions
 from jaxreg.cli.output import report
@@ -38,9 +39,9 @@ class JobResult(NamedTuple):
     charts: Callable[[], list[Chart]]  # may read the rows again, so it is called only for a report
 
 
-def prepare(table: Table, options: DataOptions) -> Prepared:
+def prepare(table: Table, options: DataOptions, needs_rows: bool = False) -> Prepared:
     training = TrainingTable(table, options, progress)
-    design = read_design(training)
+    design = read_design(training, needs_rows)
     if not design.y_sd:
         raise ValueError(f"{training.roles.target!r} is the same in every row, so there is nothing to predict")
     return Prepared(training, design)
@@ -48,7 +49,7 @@ def prepare(table: Table, options: DataOptions) -> Prepared:
 
 def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
     training, design = data
-    fitted = fit_design(design, options)
+    fitted = (robust.fit_design if options.is_robust else fit_design)(design, options)
     saved = Model(
         format=FORMAT,
         version=VERSION,
@@ -63,11 +64,16 @@ def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
         encoding=training.encoding,
         columns=tuple(training.table.header.names),
         header=all(part.has_header for part in training.table.parts),
+        q=options.quantile,
     )
     fields = ("model", "target", "log_target", "n_rows", "lam", "l1_ratio", "intercept", "coef")
     results = {name: getattr(saved, name) for name in fields} | report.fit_results(training, design, fitted)
+    results |= {"q": saved.q} if saved.q else {}
     result = _job_result(
-        {"ols": "Least squares"}.get(options.model, options.model.replace("-", " ").capitalize()) + " fit",
+        {"ols": "Least squares", "quantile": f"Quantile {saved.q}"}.get(
+            options.model, options.model.replace("-", " ").capitalize()
+        )
+        + " fit",
         training,
         report.fit_sections(training, design, fitted),
         advice(training, fitted, np.multiply(fitted.fit.coef, design.x_sd)),
@@ -122,13 +128,15 @@ def _vmapped_path(lams: Any, l1_ratio: float, **data: Any) -> "jaxreg.Path":
 def compare(data: Prepared, options: CompareOptions) -> JobResult:
     training, design = data
     optimizers = msgspec.to_builtins(options.optimizers)
+    can_draw = len(training.names) <= _DRAWN_FEATURES and options.most_steps <= _DRAWN_STEPS
     with progress("Comparing"), collected_warnings() as messages:
         comparison = jaxreg.compare(
             **design.all_rows(),
             lam=options.lam or 0.0,
             l1_ratio=options.l1_ratio_for(design.y_sd),
+            loss=robust.loss_for(design, options) if options.is_robust else None,
             optimizers=optimizers,
-            trajectories=len(training.names) <= _DRAWN_FEATURES and options.most_steps <= _DRAWN_STEPS,
+            trajectories=can_draw and not options.is_robust,
         )
     objective = options.model + (f" at lam = {options.lam:g}" if options.lam else "")
     sections = [Section(f"Solvers of {objective}", preformatted=str(comparison))]

@@ -17,22 +17,36 @@ class ModelOptions(Options, frozen=True):
 
     model: ModelName = "ols"
     l1_ratio: Fraction | None = None  # None: L1 and L2 weigh equally, whatever the target's units
+    q: float | None = None  # None: the median
 
     def __post_init__(self) -> None:
         if self.model == "ols" and getattr(self, "lam", None):
             raise ValueError("ols has no penalty, so it takes no lam; choose the model ridge, lasso or elastic-net")
-        if self.model != "elastic-net" and self.l1_ratio is not None:
-            raise ValueError("l1_ratio is only for the model elastic-net")
+        if self.model != "elastic-net" and not self.is_robust and self.l1_ratio is not None:
+            raise ValueError("l1_ratio is only for the models elastic-net, huber and quantile")
+        if self.q is not None and self.model != "quantile":
+            raise ValueError("q is only for the model quantile")
+        if self.q is not None and not 0 < self.q < 1:
+            raise ValueError(f"q must be strictly between 0 and 1, but is {self.q}")
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the loss is not squared, so that no summary can stand for the rows."""
+        return self.model in ("huber", "quantile")
+
+    @property
+    def quantile(self) -> float | None:
+        return (self.q or 0.5) if self.model == "quantile" else None
 
     def l1_ratio_for(self, target_sd: float) -> float:
         """The `l1_ratio` of the objective. L1 and L2 scale differently with y, so the default follows its sd."""
         if self.model != "elastic-net":
-            return float(self.model == "lasso")
+            return float(self.model in ("lasso", "quantile")) if self.l1_ratio is None else self.l1_ratio
         return l1_ratio_in_units(0.5, target_sd) if self.l1_ratio is None else self.l1_ratio
 
 
 class FitOptions(ModelOptions, frozen=True):
-    lam: NonNegative | Literal["cv"] | None = None  # None: "cv" for a penalised model
+    lam: NonNegative | Literal["cv"] | None = None  # None: "cv" for ridge, lasso and elastic-net, and otherwise 0
 
 
 class PathOptions(ModelOptions, frozen=True):
@@ -64,7 +78,7 @@ class CompareOptions(ModelOptions, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.model != "ols" and self.lam is None:
+        if self.model != "ols" and not self.is_robust and self.lam is None:
             raise ValueError(f"comparing the solvers of {self.model} needs a value of lam")
 
     @property

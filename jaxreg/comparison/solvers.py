@@ -11,18 +11,22 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.options import require_flag
 from jaxreg.comparison.contours import contours, require_drawable, trajectory
+from jaxreg.comparison.robust import RobustSuboptimality
 from jaxreg.comparison.suboptimality import Suboptimality
 from jaxreg.comparison.table import Comparison, SolverResult, explain
-from jaxreg.core.docstrings import documented
+from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
-from jaxreg.fitting import closed_form, routes
+from jaxreg.fitting import any_loss, closed_form, routes
 from jaxreg.fitting.descent.options import read_for_training
 from jaxreg.fitting.l1 import elastic_net
+from jaxreg.fitting.paths import path
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.training import train
+from jaxreg.losses import Huber, Loss, Quantile
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.results import Fit
+from jaxreg.solvers.options import SolverOptions
 from jaxreg.statistics.collinearity import diagnose
 from jaxreg.status import DivergenceError, JaxregWarning, Status
 
@@ -30,7 +34,7 @@ DEFAULT_OPTIMIZERS = ("gd", "accelerated", "adam")
 _RUN_OPTIONS = ("optimizer", "learning_rate", "batch_size", "key", "init", "precondition", "tol", "max_iter")
 
 
-@documented
+@functools.partial(documented, loss=EXACT_LOSS)
 @precise
 def compare(
     X: Any,
@@ -38,6 +42,7 @@ def compare(
     lam: Any = 0.0,
     l1_ratio: Any = 0.0,
     *,
+    loss: Loss | None = None,
     penalty: Penalty | None = None,
     optimizers: Mapping[str, Any] | Iterable[str] | None = None,
     trajectories: bool = False,
@@ -46,7 +51,7 @@ def compare(
     standardize: Any = True,
     penalty_factor: Any = None,
 ) -> Comparison:
-    """Run the closed forms, or with L1 the proximal solvers, and then `train` with each of `optimizers`.
+    """Run the closed forms, the proximal solvers or the exact fit for `loss`, then `train` with each of `optimizers`.
 
     Each solver runs twice, to time it apart from its compilation. One that fails gets a row that says so.
 
@@ -54,8 +59,8 @@ def compare(
         optimizers: Names that `train` knows, or a map from your own names to an optimiser or to a dict of `train`'s
             options, such as `{"slow": {"optimizer": "gd", "learning_rate": 0.01, "max_iter": 50}}`.
             The default is "gd", "accelerated" and "adam".
-        trajectories: Whether to record each optimiser's steps, for `plots.plot_trajectories`. It needs one target, and
-            at most 2,000 columns.
+        trajectories: Whether to record each optimiser's steps, for `plots.plot_trajectories`. It needs squared loss,
+            one target, and at most 2,000 columns.
 
     Returns:
         A `Comparison`, which prints as a table with an explanation.
@@ -74,16 +79,26 @@ def compare(
     }
     problem = prepare(X, y, **options)  # type: ignore[arg-type]
     lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
+    exact = any_loss.with_loss(problem, SolverOptions(), loss)
     if problem.traced:
         raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
     if require_flag(trajectories, "trajectories"):
+        if exact.loss is not None:
+            raise ValueError("trajectories are drawn on the contours of squared loss alone")
         require_drawable(problem)
     routes.reduce_by_shorter_side(problem)
     sample, runs, l1_ratio = problem.sample, _read_optimizers(optimizers), regulariser.l1
-    suboptimality = Suboptimality(sample, sample.weighted(regulariser.scaled(lam, lam)))
+    weighted = sample.weighted(regulariser.scaled(lam, lam))
 
     methods: tuple[str, ...]
-    if lam * l1_ratio > 0:
+    solve: Callable[..., Fit]
+    if isinstance(loss, Huber | Quantile):
+        kind, methods = "exact", ("exact",)
+
+        def solve(method: str) -> Fit:
+            return path(X, y, [lam], l1_ratio, loss=loss, penalty=penalty, **options)[0]
+
+    elif lam * l1_ratio > 0:
         solve = functools.partial(elastic_net, X, y, lam, l1_ratio, penalty=penalty, **options)
         kind, methods = "proximal", ("cd", "fista") if isinstance(regulariser, L1Regulariser) else ("fista",)
     else:
@@ -93,9 +108,15 @@ def compare(
     if taken := set(runs) & set(methods):
         raise ValueError(f"optimizers cannot use the name {taken.pop()!r}, which is that of a solver")
     rows = [_timed(method, kind, functools.partial(solve, method=method)) for method in methods]
-    descend = functools.partial(train, X, y, lam, l1_ratio, penalty=penalty, keep_path=trajectories, **options)
+    descend = functools.partial(
+        train, X, y, lam, l1_ratio, loss=loss, penalty=penalty, keep_path=trajectories, **options
+    )
     rows += [_timed(name, "descent", functools.partial(descend, **run)) for name, run in runs.items()]
 
+    if isinstance(loss, Huber | Quantile):
+        suboptimality: Suboptimality = RobustSuboptimality(sample, weighted, loss)
+    else:
+        suboptimality = Suboptimality(sample, weighted)
     rows, best = suboptimality.measure(rows)
     collinearity = diagnose(sample, suboptimality.r)
     explanation = explain(rows, best, collinearity, penalised=lam > 0)

@@ -13,7 +13,7 @@ from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Fit
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     z: Array  # (k, p)
     bias: Array  # (k,) the mean prediction, less the mean of y
 
@@ -39,18 +39,22 @@ class Suboptimality:
         coef = (z / self.sample.scale).T
         return (self.sample.rows.X @ coef - self.sample.moments.x_mean @ coef) * self.root
 
-    def model(self, fit: Fit) -> _Model:
+    def model(self, fit: Fit) -> Model:
         z = np.atleast_2d(np.asarray(fit.coef, float)) * self.sample.scale
-        return _Model(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
+        return Model(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
 
-    def difference(self, start: _Model, end: _Model) -> float:
+    def mean_loss(self, model: Model) -> float:
+        return float(SQUARED.value(self.image(model.z), self.y).sum() + (self.rss + model.bias @ model.bias) / 2)
+
+    def change_in_loss(self, start: Model, end: Model) -> float:
+        change, middle = self.image(end.z - start.z), self.image((end.z + start.z) / 2)
+        return float((change * (middle - self.y)).sum() + (end.bias**2 - start.bias**2).sum() / 2)
+
+    def difference(self, start: Model, end: Model) -> float:
         """The objective at `end`, less that at `start`."""
-        change, middle = end.z - start.z, (end.z + start.z) / 2
-        loss = (self.image(change) * (self.image(middle) - self.y)).sum() + (end.bias**2 - start.bias**2).sum() / 2
-        penalty = (
-            self.regulariser.terms(end.z) - self.regulariser.terms(start.z) + self.regulariser.l2 * change * middle
-        )
-        return float(loss + penalty.sum())
+        terms, l2 = self.regulariser.terms, self.regulariser.l2
+        penalty = terms(end.z) - terms(start.z) + l2 * (end.z - start.z) * (end.z + start.z) / 2
+        return self.change_in_loss(start, end) + float(penalty.sum())
 
     def on_plane(self, fit: Fit, directions: Array, grid: Array) -> np.ndarray:
         """The objective above that of a fit to one target, at the points `grid` (m, m, 2) away from it.
@@ -77,8 +81,7 @@ class Suboptimality:
             if difference <= min(differences.values()) + np.finfo(float).eps * variance
         )
         best = models[winner]
-        loss = SQUARED.value(self.image(best.z), self.y).sum() + (self.rss + best.bias @ best.bias) / 2
-        lowest = float(loss + self.regulariser.value(best.z).sum())
+        lowest = self.mean_loss(best) + float(self.regulariser.value(best.z).sum())
 
         measured = list(rows)
         for i, model in models.items():

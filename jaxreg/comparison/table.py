@@ -26,7 +26,7 @@ class SolverResult:
     """One solver's row. If it diverged or refused, `fit` is None, the numbers are NaN and `failure` says why."""
 
     name: str
-    kind: str  # "closed form", "proximal" or "descent"
+    kind: str  # "closed form", "proximal", "exact" or "descent"
     status: Status
     objective: float = math.nan
     excess: float = math.nan  # objective above the best

@@ -13,8 +13,8 @@ from jaxreg.core.execution import has_cpu
 from jaxreg.fitting.problem import Problem
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.options import MAX_ROBUST_SQUARE, MAX_SPARSE_SQUARE, Operand, RobustLoss, Route, Solver
-from jaxreg.solvers.robust.design import require_few_unknowns
 from jaxreg.solvers.proximal.fixed_set import capacity_for
+from jaxreg.solvers.robust.design import require_few_unknowns
 
 CLOSED_FORM_METHODS = ("auto", "qr", "svd", "normal")
 PROXIMAL_METHODS = ("auto", "cd", "fista")

@@ -12,6 +12,7 @@ from jaxreg.core.progress import progress as progress_bar
 from jaxreg.fitting import routes
 from jaxreg.fitting.descent import options
 from jaxreg.fitting.descent.batches import Loader, as_validation, is_loader, read_validation
+from jaxreg.fitting.descent.exact import optimum_of
 from jaxreg.fitting.descent.start import read_start, x_mean
 from jaxreg.fitting.descent.verdict import Training
 from jaxreg.fitting.descent.watching import Callback, observer, require_path_fits
@@ -108,7 +109,7 @@ def train(
         lam, regulariser = problem.option(lam, "lam"), options.read_for_training(problem, l1_ratio, penalty)
         batch_size = options.read_batch_size(problem, batch_size)
         by_batches, has_rate = bool(batch_size or loader), learning_rate is not None
-        spec = read_optimizer(optimizer, learning_rate, options.default_optimizer(has_rate, is_squared, by_batches))
+        spec = read_optimizer(optimizer, learning_rate, options.default_optimizer(has_rate, loss, by_batches))
         rate = problem.option(learning_rate, "learning_rate") if has_rate and not spec.schedule else None
         limits = options.read_limits(problem, tol, max_iter, by_batches)
         held_out = None if validation is None else read_validation(problem, validation, is_squared)
@@ -126,7 +127,8 @@ def train(
         curvature = curvature_of(sample, lam * regulariser.l2, lam * regulariser.l1 > 0)
         stream = Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss) if loader else None
         survey = stream.survey(raw_mean) if stream else None
-        objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey)
+        optimum = optimum_of(problem, loss, regulariser, lam)
+        objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey, optimum)
         checks = as_validation(problem, held_out, patience, is_squared, init is not None) if held_out else None
         start = read_start(problem, objective.preconditioner, init, key)
         task, start = options.in_precision(problem, Task(objective, step_sizes, rate, limits, checks), start)

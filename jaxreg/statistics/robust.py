@@ -59,7 +59,7 @@ def read_rows(
 
 def _require_curvature(least: Array) -> None:
     if not (least > 1e-10).all():
-        raise ValueError("too few rows are near the fit to settle every coefficient, so there are no standard errors")
+        raise ValueError("too few rows are near the fit to settle the variance of every coefficient")
 
 
 def _percentiles(values: Array, counts: Array, shares: list[float]) -> Array:

@@ -37,7 +37,7 @@ class Model(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     Attributes:
         format: "jaxreg-model".
         version: The version of the file format, 1 or 2.
-        model: "ols", "ridge", "lasso" or "elastic-net".
+        model: "ols", "ridge", "lasso", "elastic-net", "huber" or "quantile".
         target: The name of the column that it predicts.
         log_target: Whether it was fitted to the logarithm of the target. `predict` undoes that.
         lam: The strength of the penalty, on standardised features; 0 for least squares.
@@ -48,6 +48,7 @@ class Model(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=T
         encoding: The columns that it needs, with their means, units and levels in training.
         columns: The columns of the training table, in order. Empty in version 1.
         header: Whether the training table had a header.
+        q: The quantile that it predicts; None for any other model.
     """
 
     # Pickles hold these fields by position, so a new one goes last and has a default.
@@ -62,6 +63,7 @@ class Model(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     encoding: Encoding
     columns: tuple[str, ...] = ()
     header: bool = True
+    q: float | None = None
 
     def __post_init__(self) -> None:
         if self.coef.keys() != {name for name, _ in self.encoding.features()}:

@@ -8,7 +8,7 @@ Decimal = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
 LetterCase = Literal["match", "ignore", "report"]  # "report" ignores the case in prediction, with a note
 Missing = Literal["mean", "drop"]
-ModelName = Literal["ols", "ridge", "lasso", "elastic-net"]
+ModelName = Literal["ols", "ridge", "lasso", "elastic-net", "huber", "quantile"]
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Values = tuple[str | int | float, ...]  # each is for every column, or is written COL=VALUE
 

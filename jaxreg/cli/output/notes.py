@@ -65,15 +65,15 @@ def advice(training: TrainingTable, fitted: EvaluatedFit, effects: np.ndarray) -
         notes.append(
             "The held-out error is well above the training error, with too few features for noise to explain it: "
             f"{training.roles.target} changes with {key} in a way that the features miss."
-            + (" The model does no better than the mean." if held_out >= baseline else "")
+            + (f" The model does no better than the {fitted.constant}." if held_out >= baseline else "")
         )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:
         notes.append(
             "The held-out error is well above the training error, so the model is fitting noise. "
-            "That calls for a penalty: try --model lasso or --model ridge."
+            f"That calls for a penalty: try {'--model lasso or --model ridge' if fitted.measure == 'RMSE' else '--lam cv'}."
         )
     elif held_out >= baseline:
-        notes.append("On held-out rows the model does no better than the mean.")
+        notes.append(f"On held-out rows the model does no better than the {fitted.constant}.")
     if (dates := training.roles.dates) and not key:
         notes.append(
             f"The rows were shuffled for validation, though the table has dates. If the model is to predict "

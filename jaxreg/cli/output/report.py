@@ -26,11 +26,12 @@ def title(what: str, training: TrainingTable) -> str:
 def fit_sections(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> list[Section]:
     errors = fitted.errors
     table = [
-        ["", "RMSE", "R²"],
+        ["", fitted.measure, "R²"],
         ["training", f"{errors.training:.6g}", _r2(errors.training, design.y_sd)],
         ["held out", f"{errors.held_out:.6g}", _r2(errors.held_out, errors.baseline)],
-        ["mean only, held out", f"{errors.baseline:.6g}", ""],
+        [f"{fitted.constant} only, held out", f"{errors.baseline:.6g}", ""],
     ]
+    table = table if fitted.measure == "RMSE" else [row[:2] for row in table]
     error = Section("Error", [f"Held out by {design.folds.description}."], table)
     return [_coefficients(training.names, design.x_sd, fitted), error]
 
@@ -50,6 +51,8 @@ def _coefficients(names: list[str], x_sd: np.ndarray, fitted: EvaluatedFit) -> S
         if inference.collinearity.dependencies and len(names) <= _SHORT_LIST:
             paragraphs += inference.collinearity.describe(fit.coef).split("\n")
     columns["coef × sd"] = ["", *formatting.number_cells(effects, ".4g")]
+    if other := fitted.least_squares:
+        columns["least squares"] = formatting.estimate_cells([other.intercept, *other.coef])
     if fitted.lam:
         chosen = f", chosen by cross-validation (lam_1se = {fitted.cv.lam_1se:.4g})" if fitted.cv else ""
         l1_ratio = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
@@ -69,7 +72,7 @@ def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -
     results: dict[str, Any] = {
         "coef_times_sd": dict(zip(training.names, fitted.fit.coef * design.x_sd, strict=True)),
         "converged": fitted.fit.converged,
-        "rmse": fitted.errors._asdict(),
+        fitted.measure.lower().replace(" ", "_"): fitted.errors._asdict(),
         "validation": design.folds.description,
         "dropped_rows": dict(+training.scanner.dropped),
         "left_out": training.statistics.left_out(),
@@ -110,9 +113,9 @@ def fit_charts(training: TrainingTable, design: Design, fitted: EvaluatedFit) ->
     ]
     if len(training.encoding.numbers) == 1 and not training.encoding.categories:
         name = printable(training.names[0])
-        charts.insert(
-            0, Chart("curve", f"The fit against {name}.", partial(_curve, X, actual, predicted, name, target))
-        )
+        other = fitted.least_squares and np.asarray(fitted.least_squares.predict(X))
+        caption = f"The fit against {name}" + ("." if other is None else ", and least squares as a dashed line.")
+        charts.insert(0, Chart("curve", caption, partial(_curve, X, actual, (predicted, other), name, target)))
     if fitted.cv:
         charts.append(path_chart(fitted.cv.path, training, design, fitted.lam))
         charts.append(Chart("cv", "Held-out error against λ.", partial(plots.plot_cv, fitted.cv)))
@@ -146,10 +149,13 @@ def _trajectories(comparison: Any, ax: Any) -> None:
         text.set_text(printable(text.get_text()))
 
 
-def _curve(X: np.ndarray, actual: np.ndarray, predicted: np.ndarray, name: str, target: str, ax: Any) -> None:
+def _curve(X: np.ndarray, actual: np.ndarray, predictions: tuple[Any, Any], name: str, target: str, ax: Any) -> None:
     order = np.argsort(X[:, 0])
     ax.scatter(X[:, 0], actual, s=10, alpha=0.5, linewidths=0, rasterized=True)
-    ax.plot(X[order, 0], predicted[order], color="C1")
+    ax.plot(X[order, 0], predictions[0][order], color="C1")
+    if predictions[1] is not None:
+        ax.plot(X[order, 0], predictions[1][order], color="0.3", linestyle="--", label="least squares")
+        ax.legend()
     ax.set_xlabel(name, parse_math=False)
     ax.set_ylabel(target, parse_math=False)
 

@@ -11,7 +11,7 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.options import require_count
 from jaxreg.core.arrays import Array, is_known_zero, is_traced, namespace
 from jaxreg.fitting.problem import Problem
-from jaxreg.losses import SQUARED, Loss
+from jaxreg.losses import SQUARED, Loss, Quantile
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Params
@@ -33,10 +33,11 @@ def read_for_training(problem: Problem, l1_ratio: Any, penalty: Penalty | None) 
     return regulariser
 
 
-def default_optimizer(has_rate: bool, is_squared: bool, by_batches: bool) -> str:
+def default_optimizer(has_rate: bool, loss: Loss, by_batches: bool) -> str:
     if by_batches:  # restarts and line searches are misled by noise
         return "sgd" if has_rate else "momentum"
-    return "accelerated" if is_squared or has_rate else "lbfgs"  # a line search needs no bound on the curvature
+    # A line search needs no bound on the curvature, but stalls at a corner.
+    return "accelerated" if loss == SQUARED or isinstance(loss, Quantile) or has_rate else "lbfgs"
 
 
 def read_batch_size(problem: Problem, batch_size: Any) -> int | None:

@@ -64,7 +64,7 @@ class Training:
     def _status(self, run: Run) -> Array:
         """Of the point that is returned, whatever ended the run."""
         xp, passed = jnp if self.problem.traced else np, run.chosen.verdict.passed
-        if not self.task.objective.is_smooth:
+        if not self.task.objective.is_smooth and self.task.objective.optimum is None:
             z, lams = run.chosen.point.coef[None], xp.asarray(self.lam)[None]
             in_doubt = is_in_doubt(self.problem.sample, self.regulariser, z, lams).any()
             passed = passed & ~((self.lam * self.regulariser.l1 > 0) & in_doubt)
@@ -88,6 +88,10 @@ class Training:
         unique, lams = status == Status.CONVERGED.value, jnp.asarray(self.lam, point.coef.dtype)[None]
         if objective.loss == SQUARED:
             point = point._replace(coef=derivatives.attach(sample, regulariser, point.coef[None], lams, unique)[0])
+        elif objective.optimum is not None:
+            point = Params(
+                *(x + (exact - stop_gradient(exact)) for x, exact in zip(point, objective.optimum.point, strict=True))
+            )
         else:
             point = derivatives.at_fixed_point(objective.proximal_step, point, unique)
             point = derivatives.undefined_at_zero_weights(point, sample, regulariser, lams)

@@ -100,7 +100,7 @@ def take_steps(
         smooth, grads = jax.value_and_grad(objective.preconditioned)(progress.iterate, batch)
 
         due = due | (clock == limits.max_iter) | (validation is not None and clock == 0)
-        value, point, verdict = _assess(task, progress.iterate, batch, due, block, turn)
+        value, point, verdict = _assess(task, progress, batch, due, block, turn)
         reference = jnp.where(clock == 0, jnp.maximum(jnp.abs(value), state.reference), state.reference)
         bounded = jnp.abs(value) <= _STOP_ABOVE * reference
         running = state.running & bounded & (clock < limits.max_iter) & ~(limits.stops_early & verdict.passed)
@@ -143,25 +143,25 @@ def take_steps(
     return lax.while_loop(goes_on, advance, (first, empty))
 
 
-def answer(task: Task, iterate: Params, grads: Params | None = None) -> Params:
+def answer(task: Task, iterate: Params, grads: Params | None = None, steps: Count = 0) -> Params:
     """The point that an iterate stands for: with a penalty its proximal point, which has the exact zeros."""
     objective = task.objective
     if not objective.is_smooth:
         regularisers = regularisers_like(iterate, objective.preconditioned_l1(), objective.regulariser.penalty)
         grads = jax.grad(objective.preconditioned)(iterate) if grads is None else grads
-        sparse = proximal_point(iterate, grads, regularisers, task.step_sizes.full_step)
+        sparse = proximal_point(iterate, grads, regularisers, task.step_sizes.full_step * task.step_sizes.fade(steps))
         iterate = optax.tree.where(objective.regulariser.l1.any(), sparse, iterate)
     return objective.preconditioner.point(iterate)
 
 
 def _assess(
-    task: Task, iterate: Params, batch: Examples | None, due: Flag, block: Block | None, turn: Count
+    task: Task, progress: Progress, batch: Examples | None, due: Flag, block: Block | None, turn: Count
 ) -> Assessment:
     """On minibatches a verdict is given only when it is `due`."""
-    objective, limits = task.objective, task.limits
+    objective, limits, iterate = task.objective, task.limits, progress.iterate
 
     def thorough() -> Assessment:
-        point = answer(task, iterate)
+        point = answer(task, iterate, steps=progress.steps)
         smooth, gradient = objective.smooth_and_gradient(point)
         verdict = objective.judge(point, gradient, limits.gap_tol, limits.error_tol)
         return Assessment(objective.total(point, smooth), point, verdict)

@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxreg.core.arrays import Array, namespace
 from jaxreg.core.linalg import MAX_ERROR
-from jaxreg.losses import SQUARED, Loss
+from jaxreg.losses import SQUARED, Huber, Loss, Quantile
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Params
 from jaxreg.solvers.operators import Operator
@@ -80,6 +80,14 @@ class Examples(NamedTuple):
         return Examples(Z, y, weights * (len(self.y) / len(index)), self.centre)
 
 
+class Optimum(NamedTuple):
+    """The exact solution for Huber's loss or the pinball loss. Its dual bounds the objective from below."""
+
+    point: Params
+    gap: Array  # (k,) its own
+    typical: Array  # (k,) the loss of a typical deviation of y: the unit of a gap, which no outlier inflates
+
+
 class Verdict(NamedTuple):
     optimality: Array
     passed: Array
@@ -100,6 +108,7 @@ class TrainingObjective:
     least_curvature: Array  # see `Curvature`
     loss: Loss = field(metadata={"static": True})
     is_smooth: bool = field(metadata={"static": True})  # whether `regulariser.l1` is known to be 0
+    optimum: Optimum | None = None
 
     def smooth(self, point: Params, batch: Examples | None = None) -> Array:
         """(k,) the loss and the L2 penalty, in the user's units."""
@@ -150,6 +159,26 @@ class TrainingObjective:
 
         A loader's rows are not in `examples`, so it gives their `mean_curvature` as `curvature`.
         """
+        if self.optimum is None:
+            return self._by_gradient(point, gradient, gap_tol, error_tol, curvature)
+        gap = self._gap(point, self.optimum)
+        passed = gap <= gap_tol + 100 * jnp.finfo(gap.dtype).eps
+        if isinstance(self.loss, Huber):  # a gap is the square of an error, so alone it would stop at half the digits
+            passed &= self._by_gradient(point, gradient, gap_tol, error_tol, curvature).passed
+        return Verdict(gap, passed)
+
+    def _gap(self, point: Params, optimum: Optimum) -> Array:
+        rows, best, regulariser = self.examples, optimum.point, self.regulariser
+        assert rows is not None and isinstance(self.loss, Huber | Quantile)
+        moves = rows._replace(centre=0 * rows.centre).predict(jax.tree.map(jnp.subtract, point, best))
+        loss = rows.mean(self.loss.change(rows.y - rows.predict(best), moves))
+        penalty = (regulariser.terms(point.coef) - regulariser.terms(best.coef)).sum(-1)
+        penalty += regulariser.l2_value(point.coef) - regulariser.l2_value(best.coef)
+        return (jnp.maximum(loss + penalty, 0) / optimum.typical + optimum.gap).max()
+
+    def _by_gradient(
+        self, point: Params, gradient: Params, gap_tol: Array, error_tol: Array, curvature: Array | None
+    ) -> Verdict:
         z, scales, l2, eps = point.coef, self.preconditioner, self.regulariser.l2, jnp.finfo(point.coef.dtype).eps
         coef_gradient, loss_curvature = gradient.coef * (scales.coef_scale > 0), jnp.ones_like(self.y_sd)
         size = self.y_sd + jnp.abs(z) @ (1 + jnp.abs(scales.column_mean)) + jnp.abs(scales.y_mean)

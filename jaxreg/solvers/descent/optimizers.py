@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import optax
 
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Count, Number
 from jaxreg.solvers.momentum import momentum, restarted
 from jaxreg.stored import stored
 
@@ -15,6 +15,7 @@ NAMES = ("accelerated", "gd", "sgd", "momentum", "adam", "lbfgs")
 SAFETY = 0.95  # of 1 / curvature
 _MOMENTUM = 0.9
 _ADAM_RATE = 0.1
+_MOST_FADING = 35.0  # by then a step is lost in rounding
 
 
 class StepSizes(NamedTuple):
@@ -24,16 +25,20 @@ class StepSizes(NamedTuple):
     most: Array
     noise: Array  # what a minibatch may add to `most`; 0 for the full batch
     full_step: Array  # safe on all the rows, wherever the loss bends most
+    fading: Number = 0.0  # the rate at which the steps shrink geometrically, for a loss whose slopes never do
+
+    def fade(self, count: Count) -> Array:
+        return jnp.exp(-jnp.minimum(self.fading * jnp.asarray(count, self.most.dtype), _MOST_FADING))
 
     def step(self, momentum: float = 0) -> Array:
         """The longest safe step. Momentum averages out curvature, but adds up noise."""
         return SAFETY / (self.most + self.noise / (1 - momentum))
 
     def decay(self, count: Array) -> Array:
-        """1 for the full batch; with noise, 1/(least·t) or 1/√t. It ignores `max_iter`, so a run can be resumed."""
+        """`fade` for the full batch; with noise, 1/(least·t) or 1/√t. It ignores `max_iter`, so a run can resume."""
         count = count.astype(self.most.dtype)
         slowing = jnp.maximum(1 + count * self.least * self.step() / 2, jnp.sqrt(1 + count / 100))
-        return jnp.where(self.noise > 0, 1 / slowing, 1)
+        return jnp.where(self.noise > 0, 1 / slowing, self.fade(count))
 
     def schedule(self, momentum: float = 0) -> Callable[[Array], Array]:
         return lambda count: self.step(momentum) * self.decay(count)

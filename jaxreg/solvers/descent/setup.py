@@ -1,22 +1,6 @@
 """Set one sample up for descent: its `TrainingObjective`, and the `StepSizes` that are safe for it."""
 
-from typing import NamedTuple
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, namespace, stop_gradient
-from jaxreg.core.execution import compiled, off_explicit_mesh
-from jaxreg.data.rows import Rows
-from jaxreg.data.sample import Sample
-from jaxreg.losses import SQUARED, Loss
-from jaxreg.penalties.regulariser import Regulariser
-from jaxreg.solvers.columns import Columns, operator_of
-from jaxreg.solvers.descent.curvature import Curvature
-from jaxreg.solvers.descent.objective import Examples, Preconditioner, SparseRows, TrainingObjective
-from jaxreg.solvers.descent.optimizers import SAFETY, StepSizes
+_FADING = 0.002  # steps that shrink at this rate settle into the corner of the pinball loss within 10,000
 
 
 class LossSums(NamedTuple):
@@ -48,6 +32,7 @@ def set_up(
     batch_size: int | None,
     raw_mean: Array | None,
     survey: Survey | None = None,
+    optimum: Optimum | None = None,
 ) -> tuple[TrainingObjective, StepSizes]:
     """`raw_mean` (p,) is the mean of X if the optimiser is to see the raw numbers. The objective keeps derivatives."""
     is_smooth, is_squared = is_known_zero(lam) or is_known_zero(regulariser.l1), loss == SQUARED
@@ -65,7 +50,7 @@ def set_up(
     scales = stop_gradient(_preconditioner(sample, regulariser.l2 / typical[:, None], y_sd, raw_mean))
     operator = operator_of(sample) if is_squared else None
     objective = TrainingObjective(
-        scales, operator, examples, xty, variance, y_sd, regulariser, curvature.least, loss, is_smooth
+        scales, operator, examples, xty, variance, y_sd, regulariser, curvature.least, loss, is_smooth, optimum
     )
 
     # In the optimiser's coordinates each target's design is [(Z + column_mean)·stretch, 1].
@@ -82,7 +67,7 @@ def set_up(
         noise = max(typical.max() * survey.row_curvature, typical.max() * survey.batch_curvature - most(typical))
         return objective, StepSizes(least, most(typical), noise, full_step)
     if not (batch_size and (rows := stop_gradient(examples))):
-        return objective, StepSizes(least, most(largest), 0 * least, full_step)
+        return objective, StepSizes(least, most(largest), 0 * least, full_step, _FADING * isinstance(loss, Quantile))
     # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
     lengths = typical * (1 + (rows.Z + scales.column_mean) ** 2 @ squared_stretch.T)
     noise = (rows.row_weights[:, None] * lengths).max() * len(rows.y) / batch_size

@@ -15,9 +15,9 @@ from jaxreg.core.control import fall_back, while_loop
 from jaxreg.core.linalg import add_diagonal
 from jaxreg.solvers.robust import interior
 from jaxreg.solvers.robust.design import Design
-from jaxreg.solvers.robust.steps import lasso_step, solve_among, step_length
 from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of
 from jaxreg.solvers.robust.order import quantiles
+from jaxreg.solvers.robust.steps import lasso_step, solve_among, step_length
 
 _MOST_NEWTON_STEPS, _MOST_SCALES = 60, 60
 _MOST_DRIFT, _MANY_ROWS = 5.0, 30
@@ -138,7 +138,17 @@ def _by_newton(
         left = size * xp.where((n_iter > 1) & ~is_slow, 20 * size / last_size, 1)
         settled = (left <= eps**0.8 * xp.minimum(delta, 1) + 2 * rounding_of(theta)) & solved
         damping = xp.where(length < 1, xp.minimum(30 * damping, 1), xp.maximum(damping / 30, eps**0.5))
-        return _State(theta, residuals, delta, model, damping, size, is_slow | ((n_iter == 0) & (eps < 1e-10)), n_iter + 1, settled)
+        return _State(
+            theta,
+            residuals,
+            delta,
+            model,
+            damping,
+            size,
+            is_slow | ((n_iter == 0) & (eps < 1e-10)),
+            n_iter + 1,
+            settled,
+        )
 
     one = xp.ones((), start.dtype)
     empty = _Model(design.gram, 0 * start, 0 * residuals)

@@ -19,9 +19,9 @@ from jaxreg.core.control import fall_back, while_loop
 from jaxreg.core.linalg import add_diagonal, cholesky
 from jaxreg.solvers.robust import interior
 from jaxreg.solvers.robust.design import Design, inverse_of
-from jaxreg.solvers.robust.steps import lasso_step, step_length
 from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of
 from jaxreg.solvers.robust.order import smallest
+from jaxreg.solvers.robust.steps import lasso_step, step_length
 
 _MOST_NEWTON_STEPS, _MOST_ROUNDS, _PROBES = 12, 4, 4
 

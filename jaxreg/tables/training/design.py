@@ -14,7 +14,7 @@ from jaxreg.checks.shuffling import DEFAULT_FOLDS
 from jaxreg.tables.encoding import BATCH_CELLS, slices
 from jaxreg.tables.training.encoder import EncodedRows, Encoder
 from jaxreg.tables.training.folds import FoldPlan, plan_folds, shuffled
-from jaxreg.tables.training.table import TrainingTable, is_wide, keeps_rows
+from jaxreg.tables.training.table import MAX_CELLS, TrainingTable, is_wide, keeps_rows
 
 _THREADED_WIDTH = 500  # features
 
@@ -22,7 +22,7 @@ Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
 
 
 class InMemory:
-    """For small tables, where the rows give least squares its last digits, and for wide ones."""
+    """For small tables, where the rows give least squares its last digits, for wide ones, and for other losses."""
 
     def __init__(self, training: TrainingTable, folds: FoldPlan) -> None:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
@@ -98,13 +98,15 @@ class Summarised:
 Design = InMemory | Summarised
 
 
-def read_design(training: TrainingTable) -> Design:
+def read_design(training: TrainingTable, needs_rows: bool = False) -> Design:
     """Read the table, once if possible, and keep either its rows or their summaries."""
     blocks = training.first_pass()
-    early = _summarise_early(training, blocks)
+    early = None if needs_rows else _summarise_early(training, blocks)
     deque(blocks, maxlen=0)  # finish the first pass, if summarising stopped early
     folds = plan_folds(training)
-    if keeps_rows(training.n_rows, training.encoding.width):
+    if needs_rows and (cells := training.n_rows * training.encoding.width) > MAX_CELLS:
+        raise ValueError(f"this model holds all {cells:,} numbers of the table in memory; the limit is {MAX_CELLS:,}")
+    if needs_rows or keeps_rows(training.n_rows, training.encoding.width):
         return InMemory(training, folds)
     if early and early.n_rows == training.n_rows and list(early.names) == training.names:
         return early
