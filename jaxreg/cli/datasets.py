@@ -72,7 +72,7 @@ class Quadratic(_Dataset, frozen=True):
 
 
 class Outliers(_Dataset, frozen=True):
-    """y = 2x + 1 + noise, with x evenly spaced on [0, 10]. A `share` of the rows, all at large x, is moved by `shift`."""
+    """y = 2x + 1 + noise, with x even on [0, 10]. A `share` of the rows, all at large x, is moved by `shift`."""
 
     rows: Count = 200
     share: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.1

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, is_traced, namespace
+from jaxreg.core.arrays import Array, is_traced
 from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid, routes
@@ -46,7 +46,7 @@ def with_loss(problem: Problem, options: SolverOptions, loss: Any) -> SolverOpti
     if type(loss) is Huber:
         return options._replace(loss=RobustLoss(delta=parameter(problem, loss.delta, "delta", np.inf)))
     raise ValueError(
-        f"loss must be jaxreg.losses.Huber(delta) or jaxreg.losses.Quantile(q), not {loss!r}: only train takes any other"
+        f"loss must be jaxreg.losses.Huber(delta) or jaxreg.losses.Quantile(q), not {loss!r}: only train takes others"
     )
 
 

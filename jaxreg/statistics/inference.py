@@ -182,9 +182,9 @@ def _robust_fit(problem: Problem, options: SolverOptions, cov: str, counts: bool
     if cov in LEVERAGE_POWER:
         raise ValueError(f"cov={cov!r} is for least squares alone: with this loss use 'HC1'")
     assert problem.sample.rows is not None
-    if cov == "classical" and not counts and (weights := problem.sample.rows.weights) is not None:
-        if len(set(np.asarray(weights)) - {0}) > 1:
-            raise ValueError("with this loss, unequal weights need weight_type='frequency', or a cov such as 'HC1'")
+    weights = problem.sample.rows.weights
+    if cov == "classical" and not counts and weights is not None and np.ptp(np.asarray(weights[weights > 0])):
+        raise ValueError("with this loss, unequal weights need weight_type='frequency', or a cov such as 'HC1'")
     solutions = any_loss.solve(problem.sample, regulariser, lams, route, options)
     grid.report(solutions, lams, route, options)
     return any_loss.as_fit(problem, take(solutions, 0), options), np.asarray(solutions.z[0], float)

@@ -33,7 +33,8 @@ def read_rows(
         slopes, curvatures = np.clip(residuals, -loss.delta, loss.delta), abs(residuals) <= loss.delta  # type: ignore[operator]
     else:
         spread = np.minimum(np.asarray(sample.centred.yy) ** 0.5, (upper - lower) / 1.34)
-        if not (spread > 100 * np.finfo(moments.yy.dtype).eps * np.linalg.norm(z, axis=1)).all():
+        size = np.linalg.norm(z, axis=1) + shares @ abs(residuals)
+        if not (spread > 100 * np.finfo(moments.yy.dtype).eps * size).all():
             raise ValueError("half of the rows lie on the fit, so the density that standard errors need is not defined")
         curvatures = _densities(residuals, spread * _bandwidth(float(loss.q), n))
         # The variance of a slope is known. Only its correlation with its neighbours' has to be estimated.

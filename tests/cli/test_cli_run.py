@@ -161,3 +161,10 @@ def test_progress_shows_only_at_a_terminal(table, capsys, monkeypatch, terminal)
     out, err = capsys.readouterr()
     assert json.loads(out)["n_rows"] == 30
     assert ("Reading" in err) == terminal
+
+
+def test_outliers_config_pulls_least_squares_away(run):
+    results = run("outliers", "fit-curve")
+    assert abs(results["fit"]["coef"]["x"] - 2) < 0.1 and results["fit"]["least_squares"]["coef"]["x"] < 1.2
+    assert [row["status"] for row in results["compare"]["rows"]] == ["CONVERGED"] * 3
+    assert max(row["coef_distance"] for row in results["compare"]["rows"]) < 1e-5

@@ -68,9 +68,10 @@ def advice(training: TrainingTable, fitted: EvaluatedFit, effects: np.ndarray) -
             + (f" The model does no better than the {fitted.constant}." if held_out >= baseline else "")
         )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:
+        penalised = "--model lasso or --model ridge" if fitted.measure == "RMSE" else "--lam cv"
         notes.append(
             "The held-out error is well above the training error, so the model is fitting noise. "
-            f"That calls for a penalty: try {'--model lasso or --model ridge' if fitted.measure == 'RMSE' else '--lam cv'}."
+            f"That calls for a penalty: try {penalised}."
         )
     elif held_out >= baseline:
         notes.append(f"On held-out rows the model does no better than the {fitted.constant}.")

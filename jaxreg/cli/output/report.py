@@ -83,6 +83,11 @@ def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -
         overall = ("r2", "adjusted_r2", "residual_sd", "f_statistic", "f_p_value", "cond")
         results["inference"] = {name: dict(zip(terms, getattr(inference, name), strict=True)) for name in per_term}
         results["inference"] |= {name: getattr(inference, name) for name in overall}
+    if other := fitted.least_squares:
+        results["least_squares"] = {
+            "intercept": other.intercept,
+            "coef": dict(zip(training.names, other.coef, strict=True)),
+        }
     if cv := fitted.cv:
         results["cv"] = {name: getattr(cv, name) for name in ("lam_min", "lam_1se", "lams", "mean_error", "std_error")}
     return results

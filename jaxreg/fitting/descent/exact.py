@@ -1,4 +1,4 @@
-"""For Huber's loss and the pinball loss, the exact solution that certifies a run of `train` and lends it derivatives."""
+"""The exact Huber or quantile solution, which certifies a run of `train` and lends it derivatives."""
 
 import copy
 

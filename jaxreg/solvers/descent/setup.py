@@ -1,5 +1,23 @@
 """Set one sample up for descent: its `TrainingObjective`, and the `StepSizes` that are safe for it."""
 
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.checks.labels import is_sparse
+from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, namespace, stop_gradient
+from jaxreg.core.execution import compiled, off_explicit_mesh
+from jaxreg.data.rows import Rows
+from jaxreg.data.sample import Sample
+from jaxreg.losses import SQUARED, Loss, Quantile
+from jaxreg.penalties.regulariser import Regulariser
+from jaxreg.solvers.columns import Columns, operator_of
+from jaxreg.solvers.descent.curvature import Curvature
+from jaxreg.solvers.descent.objective import Examples, Optimum, Preconditioner, SparseRows, TrainingObjective
+from jaxreg.solvers.descent.optimizers import SAFETY, StepSizes
+
 _FADING = 0.002  # steps that shrink at this rate settle into the corner of the pinball loss within 10,000
 
 

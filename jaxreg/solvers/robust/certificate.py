@@ -67,7 +67,7 @@ def duality_gap(design: Design, root: Array, objective: Objective, theta: Array,
     xp, weights, (y, lower, upper, softness, l1, l2) = namespace(theta, duals), design.weights, objective
     correlation = design.correlate(weights * duals)
     eps, size = np.finfo(theta.dtype).eps, (weights @ duals**2) ** 0.5
-    rounding = 8 * eps * size + 4 * softness * rounding_of(theta)
+    rounding = (8 + len(y) ** 0.5 / 4) * eps * size + 4 * softness * rounding_of(theta)
     # What rounding alone explains is left: on correlated columns, to take it out would move the duals far.
     is_unbalanced = absolute(correlation * objective.free).max() > rounding
     step = root @ (correlation @ root) * is_unbalanced

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Flag, Number, absolute, namespace, select
 from jaxreg.core.control import fall_back, while_loop
-from jaxreg.core.linalg import add_diagonal
 from jaxreg.solvers.robust import interior
 from jaxreg.solvers.robust.design import Design
 from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of
@@ -135,7 +134,8 @@ def _by_newton(
         # Updates keep the rounding of the largest step, so after a large one the residuals are computed afresh.
         residuals = fall_back(size > 1, lambda: y - design.times(theta), lambda: residuals)
         is_slow = size > last_size / 20
-        left = size * xp.where((n_iter > 1) & ~is_slow, 20 * size / last_size, 1)
+        # Once steps are small and shrink quickly, the next can be told from this one, and spared.
+        left = size * xp.where((n_iter > 1) & ~is_slow & (size < 1e-4 * delta), 20 * size / last_size, 1)
         settled = (left <= eps**0.8 * xp.minimum(delta, 1) + 2 * rounding_of(theta)) & solved
         damping = xp.where(length < 1, xp.minimum(30 * damping, 1), xp.maximum(damping / 30, eps**0.5))
         return _State(

@@ -68,7 +68,10 @@ def from_residuals(
     xp, (_, lower, upper, softness, l1, l2) = namespace(start, residuals), objective
     n, eps, weights = len(residuals), np.finfo(start.dtype).eps, design.weights
     sides = np.array([[1], [-1]], start.dtype)
-    l1 = None if l1 is None else xp.minimum(l1, 4 * xp.maximum(upper, -lower))  # no correlation comes near to this
+    # Narrower boxes would overflow their barriers, and no correlation comes near to the edge of a wider one.
+    least, most = eps**1.4 / n, xp.maximum(upper, -lower)
+    weights = xp.maximum(weights, least) * (weights > 0)
+    l1 = None if l1 is None else xp.clip(l1, least * most, 4 * most) * (l1 > 0)
 
     def joined(of_rows: Array, of_columns: Array) -> Array:
         return of_rows if l1 is None else xp.concatenate([of_rows, of_columns])

@@ -70,6 +70,6 @@ def rough_quantile(values: Array, weights: Array, share: Number) -> Array:
     """One of `values` (n,) that is near that quantile. Of many NumPy values, only some are read."""
     if not in_jax(values, weights, share) and len(values) > 2 * _FEW:
         some = np.random.default_rng(0).integers(len(values), size=_FEW)
-        if 1 < np.count_nonzero(weights[some]) * min(share, 1 - share) / 20:
+        if np.count_nonzero(weights[some]) * min(share, 1 - share) / 20 > 1:
             values, weights = values[some], weights[some]
     return quantiles(values, weights, share)[0]

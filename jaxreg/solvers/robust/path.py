@@ -1,7 +1,6 @@
 """Every target along a grid of λ or of q, with derivatives."""
 
 import functools
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,6 @@ from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.options import RobustLoss, Route, SolverOptions
 from jaxreg.solvers.robust import derivatives, point
-from jaxreg.solvers.robust.design import Design
 from jaxreg.solvers.robust.objective import Objective
 from jaxreg.solvers.robust.setup import Scaled, in_row_space, scaled
 

@@ -16,7 +16,7 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Flag, absolute, namespace, select
 from jaxreg.core.control import fall_back, while_loop
-from jaxreg.core.linalg import add_diagonal, cholesky
+from jaxreg.core.linalg import cholesky
 from jaxreg.solvers.robust import interior
 from jaxreg.solvers.robust.design import Design, inverse_of
 from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of

@@ -67,7 +67,7 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
 
 
 def in_row_space(data: Scaled) -> tuple[Scaled, Callable[[Array], Array]]:
-    """Ridge's solution is a combination of the rows. So wide data needs only n columns; and what gives θ from theirs."""
+    """Ridge's solution is a combination of the rows. So wide data becomes n columns, with a map back to θ."""
     xp, weights, columns = namespace(data.y), data.design.weights, data.design.take(slice(None))
     stretch = data.used[1:] / xp.where(data.used[1:], data.l2[1:], 1) ** 0.5
     basis, triangle = xp.linalg.qr(columns[1:] * stretch[:, None] * (weights > 0))
