@@ -150,7 +150,7 @@ def read_open(value: Any, name: str, most: float) -> tuple[Array, Flag]:
     usable = (array > 0) & (array < most)
     if not is_traced(usable) and not usable.all():
         wanted = "positive and finite" if most == np.inf else f"strictly between 0 and {most:g}"
-        raise ValueError(f"{name} must be {wanted}, but is {array[~usable].flat[0]}")
+        raise ValueError(f"{name} must be {wanted}, but is {array[~usable].ravel()[0]}")
     return array, usable.all()
 
 

@@ -32,7 +32,7 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
     lam, rows = options.lam if isinstance(options.lam, int | float) else 0.0, design.all_rows()
 
     def solve(data: Arguments) -> "jaxreg.Fit":
-        penalised = data | {"lam": lam, "l1_ratio": l1_ratio}
+        penalised: Arguments = data | {"lam": lam, "l1_ratio": l1_ratio}
         return jaxreg.quantile(**penalised, q=q) if q else jaxreg.huber(**penalised)
 
     def baseline(folds: list[int]) -> "jaxreg.Params":

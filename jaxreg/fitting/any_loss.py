@@ -92,7 +92,7 @@ def about_origin(sample: Sample, z: Array, loss: RobustLoss | None) -> tuple[Arr
 
 def as_fit(problem: Problem, solutions: Solutions, options: SolverOptions) -> Fit:
     """With any leading axes that the solutions have."""
-    z, *verdict = solutions
+    z, verdict = solutions.z, solutions[1:]
     if options.loss is None:
         return problem.result(problem.sample.unscale(z), *verdict)
     # The mean of y is mostly that of its outliers, and would take the digits of whatever is measured from it.

@@ -68,12 +68,13 @@ def automatic_grid(sample: Sample, regulariser: Regulariser, count: int, route: 
 
 def _at_null_model(sample: Sample, regulariser: Regulariser, route: Route, options: SolverOptions) -> tuple[Array, Any]:
     """For a robust loss: the correlations (k, p) with its slopes, and its curvature against that of squared loss."""
-    assert options.loss is not None
-    (q, delta, _), null = options.loss, solve_grid(sample, regulariser, np.full(1, np.inf), route, options, True)
-    xp, unit = namespace(null.unit), null.unit.min()
+    loss: Any = options.loss
+    null = solve_grid(sample, regulariser, np.full(1, np.inf), route, options, with_correlation=True)
+    correlations, unit = null.correlation[0, :, 1:], null.unit.min()
+    if loss.q is None:
+        return correlations * (1 + 1e3 * np.finfo(unit.dtype).eps), namespace(unit).minimum(loss.delta / unit, 1)
     # At just the least λ that zeroes a quantile fit, fits that are not zero do as well.
-    margin = 1e3 * np.finfo(unit.dtype).eps if q is None else 1e-3
-    return null.correlation[0, :, 1:] * (1 + margin), xp.minimum(delta / unit, 1) if q is None else q * (1 - q) / unit
+    return correlations * 1.001, loss.q * (1 - loss.q) / unit
 
 
 def _shrinkage_rate(sample: Sample, regulariser: Regulariser, correlations: Array, curvature: Number) -> Array:

@@ -128,7 +128,9 @@ def train(
         stream = Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss) if loader else None
         survey = stream.survey(raw_mean) if stream else None
         optimum = optimum_of(problem, loss, regulariser, lam)
-        objective, step_sizes = set_up(sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey, optimum)
+        objective, step_sizes = set_up(
+            sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey, optimum, bool(captured)
+        )
         checks = as_validation(problem, held_out, patience, is_squared, init is not None) if held_out else None
         start = read_start(problem, objective.preconditioner, init, key)
         task, start = options.in_precision(problem, Task(objective, step_sizes, rate, limits, checks), start)

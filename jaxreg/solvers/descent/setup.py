@@ -51,6 +51,7 @@ def set_up(
     raw_mean: Array | None,
     survey: Survey | None = None,
     optimum: Optimum | None = None,
+    holds_tracers: bool = False,
 ) -> tuple[TrainingObjective, StepSizes]:
     """`raw_mean` (p,) is the mean of X if the optimiser is to see the raw numbers. The objective keeps derivatives."""
     is_smooth, is_squared = is_known_zero(lam) or is_known_zero(regulariser.l1), loss == SQUARED
@@ -62,7 +63,9 @@ def set_up(
         examples = _examples(sample, centred=is_squared)
     largest = typical = y_sd**0  # curvatures of the loss
     if examples and not is_squared:
-        sums = survey.sums if survey and survey.sums else loss_sums(stop_gradient(examples), loss=loss)
+        # NumPy rows would be summed outside the caller's transform, where the tracers in a loss cannot go.
+        fixed = stop_gradient(jax.tree.map(jnp.asarray, examples) if holds_tracers else examples)
+        sums = survey.sums if survey and survey.sums else loss_sums(fixed, loss=loss)
         largest, typical, variance = stop_gradient(_loss_curvature(sums, y_sd))
         xty = 0 * stop_gradient(xty)
     scales = stop_gradient(_preconditioner(sample, regulariser.l2 / typical[:, None], y_sd, raw_mean))

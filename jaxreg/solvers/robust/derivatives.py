@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, jvp_of_moving, stop_gradient
+from jaxreg.core.arrays import Array, absolute, jvp_of_moving, stop_gradient
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR, add_diagonal, solve_positive
 from jaxreg.solvers.derivatives import at_root
@@ -35,8 +35,8 @@ def support_of(design: Design, objective: Objective, found: Point) -> Support:
         moves = (found.theta != 0) | (l1 == 0)
     if softness:
         if l1 is not None:  # a column at zero that could take the place of its copy
-            moves |= abs(design.correlate(weights * found.duals)) >= l1 * (1 - 100 * eps)
-        inliers = abs(y - design.times(found.theta)) <= found.delta
+            moves |= absolute(design.correlate(weights * found.duals)) >= l1 * (1 - 100 * eps)
+        inliers = absolute(y - design.times(found.theta)) <= found.delta
         hessian = add_diagonal(design.weighted_gram(weights * inliers) * (moves & moves[:, None]), l2 + ~moves)
         amplification = solve_positive(hessian, hessian[:, :0])[2]
         return Support(sound & (found.delta > 0) & (amplification * eps < MAX_ERROR))
@@ -89,7 +89,7 @@ def _huber_step(
     design: Design, objective: Objective, ratio: Array | None, solution: Array, delta: Array, support: Support
 ) -> tuple[Array, Array]:
     residuals, weights = stop_gradient((objective.y - design.times(solution), design.weights))
-    inliers, signs = abs(residuals) <= delta, jnp.sign(residuals)
+    inliers, signs = absolute(residuals) <= delta, jnp.sign(residuals)
 
     def conditions(point: tuple[Array, Array]) -> tuple[Array, Array]:
         theta, delta = point
@@ -99,9 +99,9 @@ def _huber_step(
         return _stationarity(objective, solution, theta, correlation), delta - bend
 
     if ratio is not None:
-        of_median, (low, high) = median_rows(residuals, weights)[1], quantiles(abs(residuals), weights, 0.5)
+        of_median, (low, high) = median_rows(residuals, weights)[1], quantiles(absolute(residuals), weights, 0.5)
         # If the weights split evenly, the least change in them makes the median jump to one of its two rows.
-        jump = without_derivative(0 * delta, design.weights * (abs(residuals) <= low), unless=low == high)
+        jump = without_derivative(0 * delta, design.weights * (absolute(residuals) <= low), unless=low == high)
     return at_root(conditions, (solution, delta), support.unique)
 
 
@@ -112,8 +112,8 @@ def _quantile_step(
 ) -> tuple[Array, Array]:
     unique, rows, on_fit, duals = support
     is_above = stop_gradient(objective.y - design.times(solution)) > 0
-    pull = design.weights * (objective.lower + is_above)
-    pull, columns = design.correlate(pull.at[rows].multiply(~on_fit, unique_indices=True)), design.take(rows) * on_fit
+    slopes = jnp.asarray(design.weights * (objective.lower + is_above))
+    pull, columns = design.correlate(slopes.at[rows].multiply(~on_fit, unique_indices=True)), design.take(rows) * on_fit
 
     def conditions(point: tuple[Array, Array]) -> tuple[Array, Array]:
         theta, duals = point

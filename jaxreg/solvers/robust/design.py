@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, Matrix, in_jax, namespace
+from jaxreg.core.arrays import Array, absolute, Matrix, in_jax, namespace
 from jaxreg.core.control import fall_back
 from jaxreg.core.linalg import add_diagonal, cholesky, solve_triangle
 from jaxreg.core.rank import is_full_rank, null_space
@@ -69,7 +69,7 @@ class Design:
         It comes from Cholesky while that keeps a few digits, and otherwise from QR, which loses half as many.
         """
         matrix = add_diagonal(self.weighted_gram(weights) if gram is None else gram, diagonal)
-        xp, eps, sizes = namespace(matrix), np.finfo(matrix.dtype).eps, abs(matrix.diagonal())
+        xp, eps, sizes = namespace(matrix), np.finfo(matrix.dtype).eps, absolute(matrix.diagonal())
         pinned = self._pinned(sizes)
         root = inverse_of(cholesky(matrix + pinned.T @ pinned if len(pinned) else matrix))
 
@@ -83,7 +83,7 @@ class Design:
 
     def definite(self, gram: Array, diagonal: Array) -> Array:
         """gram + diag(diagonal), with just enough added that Cholesky cannot fail. It serves for rough steps."""
-        sizes = abs(gram.diagonal()) + diagonal
+        sizes = absolute(gram.diagonal()) + diagonal
         pinned, shift = self._pinned(sizes), 8 * np.finfo(gram.dtype).eps * len(sizes) ** 0.5
         return add_diagonal(gram + pinned.T @ pinned if len(pinned) else gram, diagonal + shift * sizes)
 

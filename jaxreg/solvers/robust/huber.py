@@ -105,12 +105,13 @@ def _by_newton(
         model = fall_back(is_stale, lambda: model_at(state), lambda: state.model)
         model = jax.tree.map(functools.partial(select, is_stale), model, state.model) if xp is not np else model
         downhill = design.correlate(weights * xp.clip(residuals, -delta, delta)) - l2 * theta
+        solved: Flag
         if l1 is None:
             change, solved, bend = model.matrix @ (downhill @ model.matrix), True, 0
         else:
             change, solved = lasso_step(model.matrix, downhill, l1, theta)
             bend = l1 @ xp.where(
-                theta * (theta + change) > 0, xp.sign(theta) * change, abs(theta + change) - abs(theta)
+                theta * (theta + change) > 0, xp.sign(theta) * change, absolute(theta + change) - absolute(theta)
             )
         moves = design.times(change)
         weighted = weights * moves
@@ -130,7 +131,7 @@ def _by_newton(
             shift = xp.maximum(delta + (ratio * median - delta) / (1 - rate), lowest) - delta
             follows = 0 if l1 is not None else shift
             theta, residuals = theta + follows * model.drift, residuals - follows * model.drift_of_fit
-            delta, size = delta + shift, size + abs(shift)
+            delta, size = delta + shift, size + absolute(shift)
         # Updates keep the rounding of the largest step, so after a large one the residuals are computed afresh.
         residuals = fall_back(size > 1, lambda: y - design.times(theta), lambda: residuals)
         is_slow = size > last_size / 20
@@ -165,7 +166,7 @@ class _Search(NamedTuple):
     bracket: Array  # (2,)
     trial: Array
     tries: Array
-    done: Flag
+    done: Array
 
 
 def _by_interior_point(
@@ -195,7 +196,7 @@ def _by_interior_point(
         is_closed = (low > 0) & (high < np.inf)
         bisects = is_closed & (~((low < secant) & (secant < high)) | (state.tries % 4 == 3))
         trial = xp.maximum(xp.where(bisects, (low * high) ** 0.5, xp.where(is_closed, secant, trial)), least)
-        close = xp.minimum(abs(excess), high - low) <= eps**0.7 * delta + least / 2
+        close = xp.minimum(absolute(excess), high - low) <= eps**0.7 * delta + least / 2
         done = close | ((excess < 0) & (delta <= 2 * least))
         found = found._replace(settled=found.settled & done)
         return _Search(found, delta, excess, xp.stack([low, high]), trial, state.tries + 1, done | (excess != excess))

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array
+from jaxreg.core.arrays import Array, Matrix
 from jaxreg.data import tiles
+from jaxreg.data.rows import Rows
 from jaxreg.solvers.robust.design import BLOCK_ELEMENTS, Design
 
 _NARROW = 40  # columns up to which BLAS is quicker on short tiles than on all the rows
@@ -29,12 +30,11 @@ class Unscaled(Design):
     def correlate(self, values: Array) -> Array:
         X, total = self.columns.T, values.sum()
         is_narrow = not is_sparse(X) and X.flags.c_contiguous and X.shape[1] <= _NARROW
-        products = tiles.product(values[:, None], X)[0] if is_narrow else self.columns @ values
+        products = tiles.product(np.asarray(values)[:, None], X)[0] if is_narrow else self.columns @ values
         return np.concatenate([[total], products - total * self.mean]) * self.scale
 
     def take(self, rows: Any) -> Array:
-        X = self.columns.T
-        X = X.take(rows, axis=0) if isinstance(rows, np.ndarray) and isinstance(X, np.ndarray) else X[rows]
+        X = self._rows(rows)
         block = np.empty((len(self.scale), X.shape[0]))
         block[0] = 1
         np.subtract((X.toarray() if is_sparse(X) else X).T, self.mean[:, None], out=block[1:])
@@ -52,6 +52,10 @@ class Unscaled(Design):
         design = replace(self, columns=self.columns[kept], mean=self.mean[kept], scale=self.scale[chosen]).explicit()
         return replace(design, gram=design.weighted_gram(self.weights))
 
+    def _rows(self, index: Any) -> Matrix:
+        """Of X itself, gathered in the way that is quickest for its layout."""
+        return Rows(self.columns.T, self.weights, None).take(index).X
+
     def _gram_of(self, weights: Array, rows: Array | None = None) -> Array:
         X, total = self.columns.T, weights.sum()
         if is_sparse(X):
@@ -62,7 +66,7 @@ class Unscaled(Design):
             roots, size = np.sqrt(weights), max(BLOCK_ELEMENTS // X.shape[1], 16 * X.shape[1])
             for start in range(0, len(weights), size):
                 part = slice(start, start + size)
-                block = X[part].copy() if rows is None else X.take(rows[part], axis=0)
+                block = X[part].copy() if rows is None else self._rows(rows[part])
                 block *= roots[part, None]
                 xx += block.T @ block
                 sums += roots[part] @ block

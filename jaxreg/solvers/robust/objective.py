@@ -1,10 +1,10 @@
 """One target's objective, in the form that both losses share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, Count, Flag, Number, namespace
+from jaxreg.core.arrays import Array, Count, Number, namespace
 
 
 class Objective(NamedTuple):
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
     theta: Array  # (m,)
     duals: Array  # (n,)
     n_iter: Count
-    settled: Flag  # whether the solver ended by its own rule
+    settled: Any  # whether the solver ended by its own rule
     on_fit: Array  # (n,) the rows of a quantile fit that it passes through
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, in_jax, is_known_zero, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Number, in_jax, is_known_zero, namespace, stop_gradient
 from jaxreg.core.control import each, scan
 from jaxreg.core.execution import precise
 from jaxreg.data.sample import Sample
@@ -61,7 +61,7 @@ def solve_grid(
     return points._replace(theta=points.theta + namespace(points.theta).asarray(centre)[:, None] * first)
 
 
-def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Array) -> Points:
+def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Number) -> Points:
     xp, k = namespace(data.y), len(data.y)
     reduced, restore = in_row_space(stop_gradient(data)) if plan.operand == "kernel" else (data, lambda theta: theta)
     solve: Any = point.solve_by_working_set if plan.operand == "working set" else point.solve
@@ -72,7 +72,7 @@ def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Array) -> Poi
         unit = data.unit[index]
         delta = None if loss.delta is None else xp.broadcast_to(loss.delta, (k,))[index]
 
-        def at(carry: tuple[Array, Array], inputs: tuple[Array, Array | None]) -> tuple[Any, Points]:
+        def at(carry: tuple[Array, Any], inputs: tuple[Array, Array | None]) -> tuple[Any, Points]:
             where = index, inputs[0], RobustLoss(inputs[1], delta), plan.has_l1
             task = point.Task(_objective(reduced, *where), loss.ratio, reduced.noise, tol, plan.max_iter)
             design, task = stop_gradient((reduced.design, task))
@@ -112,5 +112,5 @@ def _objective(data: Scaled, index: Any, lam: Array, loss: RobustLoss, has_l1: b
     # A penalty this large holds any coefficient at zero, and a larger one would overflow.
     most = np.finfo(data.y.dtype).max ** 0.4
     l1, l2 = (xp.minimum(xp.minimum(lam, most**2) * each, most) for lam, each in ((l1, data.l1), (l2, data.l2)))
-    l1, l2 = l1 * data.used if has_l1 else None, xp.where(data.used, l2, 1)
-    return Objective(data.y[index], lower, upper, float(loss.q is None), l1, l2)
+    softness, l2 = float(loss.q is None), xp.where(data.used, l2, 1)
+    return Objective(data.y[index], lower, upper, softness, l1 * data.used if has_l1 else None, l2)

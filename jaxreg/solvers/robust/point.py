@@ -1,10 +1,10 @@
 """One target at one λ: start, solve, and certify."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, namespace, select
+from jaxreg.core.arrays import Array, Count, Number, absolute, namespace, select
 from jaxreg.core.control import fall_back
 from jaxreg.solvers.robust import huber, quantile
 from jaxreg.solvers.robust.certificate import certify
@@ -37,7 +37,7 @@ class Point(NamedTuple):
     on_fit: Array  # (n,) the rows that a quantile fit passes through
 
 
-def solve(design: Design, task: Task, last: Array, is_warm: Flag) -> Point:
+def solve(design: Design, task: Task, last: Array, is_warm: Any) -> Point:
     """From `last` (m,) if it `is_warm`."""
     objective, xp = task.objective, namespace(last)
     design, root = with_null_space(design, objective.free, task.noise)
@@ -66,7 +66,7 @@ def _least_squares(design: Design, objective: Objective) -> Array:
     return lasso_step(hessian, correlation, objective.l1, 0 * correlation)[0]
 
 
-def solve_by_working_set(design: Unscaled, task: Task, last: Array, is_warm: Flag) -> Point:
+def solve_by_working_set(design: Unscaled, task: Task, last: Array, is_warm: Any) -> Point:
     """For an L1 penalty on many NumPy columns: solve for a few, and add those that break their condition."""
     objective, theta, n_iter = task.objective, np.array(last), 0
     l1 = objective.l1
@@ -81,12 +81,14 @@ def solve_by_working_set(design: Unscaled, task: Task, last: Array, is_warm: Fla
         among = objective._replace(l1=l1[chosen], l2=objective.l2[chosen])
         part = task._replace(objective=among, noise=task.noise[chosen])
         point = solve(design.restricted(chosen), part, theta[chosen], np.bool_(is_warm))
-        theta[chosen], n_iter, is_warm = point.theta, n_iter + point.n_iter, True
+        theta[chosen], n_iter, is_warm = point.theta, n_iter + int(point.n_iter), True
         entering = _worst(absolute(design.correlate(design.weights * point.duals)) - l1 * (1 + 1e-12), chosen)
         if not len(entering):
             return point._replace(theta=theta, n_iter=n_iter)
         if n_iter >= task.max_iter:
-            return point._replace(theta=theta, n_iter=n_iter, status=np.int32(Status.NOT_CONVERGED), gap=np.float64(1))
+            return point._replace(
+                theta=theta, n_iter=n_iter, status=np.array(Status.NOT_CONVERGED), gap=np.array(np.inf)
+            )
         chosen[entering] = True
 
 

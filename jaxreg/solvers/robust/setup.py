@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, absolute, namespace, stop_gradient
 from jaxreg.core.control import each
-from jaxreg.core.execution import fused
+from jaxreg.core.execution import fused, off_explicit_mesh
 from jaxreg.core.rank import rank_noise
 from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
@@ -40,6 +40,12 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
     assert rows is not None
     if rows.on_host and rows.weights is not None and not rows.weights.all():
         rows = rows.take(np.flatnonzero(rows.weights))
+    if not rows.on_host:
+        rows = jax.tree.map(off_explicit_mesh, rows)
+        if (
+            mesh := jax.typeof(rows.X).sharding.mesh
+        ).explicit_axes:  # the solvers pick out rows, so each needs them all
+            rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
     n, dtype, weighted = len(rows.y), rows.y.dtype, sample.weighted(regulariser)
     xp = namespace(rows.X)
     weights = xp.full(n, 1 / n, dtype) if rows.weights is None else xp.asarray(rows.weights / rows.weights.sum())
