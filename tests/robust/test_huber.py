@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from problems import some_weights
 from references import KINDS, NORMAL_MEDIAN, assert_as_good_as_highs, assert_stationary, hard
 from scipy import sparse
+from sklearn import linear_model
 
 import jaxreg
 
@@ -43,6 +44,12 @@ def test_a_given_scale_on_sparse_and_wide_columns(shape, scale):
         fit = jaxreg.huber(given, y, 0.1 * scale, l1_ratio, scale=scale, sample_weight=weights)
         assert_allclose(fit.scale, scale)
         assert_stationary(X, y, fit, 0.1 * scale, l1_ratio, delta=1.345 * scale, weights=weights)
+
+
+def test_scikit_learn_agrees_at_its_own_scale():
+    X, y = hard("plain")
+    expected = linear_model.HuberRegressor(epsilon=1.2, alpha=0, tol=1e-10).fit(X, y)
+    assert_allclose(jaxreg.huber(X, y, threshold=1.2, scale=expected.scale_).coef, expected.coef_, atol=1e-4)
 
 
 def test_without_outliers_it_is_the_elastic_net():

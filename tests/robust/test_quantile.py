@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from problems import some_weights
 from references import KINDS, assert_as_good_as_highs, assert_stationary, by_highs, hard, pinball
 from scipy import sparse
+from sklearn import linear_model
 
 import jaxreg
 from jaxreg.solvers.robust import certificate, point
@@ -50,6 +51,12 @@ def test_ridge_and_the_elastic_net(shape, factor, l1_ratio):
     (X, y), weights = hard("plain", *shape), some_weights(shape[0])
     fit = jaxreg.quantile(X, y, 0.7, 0.1, l1_ratio, sample_weight=weights, penalty_factor=factor + np.zeros(shape[1]))
     assert_stationary(X, y, fit, 0.1, l1_ratio, q=0.7, weights=weights, factor=factor)
+
+
+def test_scikit_learns_alpha_is_lam_on_raw_columns():
+    X, y = hard("plain")
+    expected = linear_model.QuantileRegressor(quantile=0.31, alpha=0.05).fit(3 * X, y)
+    assert_allclose(jaxreg.quantile(3 * X, y, 0.31, 0.05, standardize=False).coef, expected.coef_, atol=1e-9)
 
 
 def test_several_quantiles_and_targets():

@@ -1,5 +1,7 @@
 """Each test compiles one program, and uses it for all its cases."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from differences import assert_derivatives
 from numpy.testing import assert_allclose
 from problems import some_weights
-from references import KINDS, by_highs, hard, quantile_objective
+from references import KINDS, hard, quantile_objective
 from scipy import sparse
 
 import jaxreg
@@ -27,7 +29,7 @@ def test_quantiles_under_jit_and_vmap_in_float32():
         assert fits.coef.dtype == np.float32 and np.isnan(fits.coef[2]).all()
         for q, predicted in zip(qs[:2], fits.predict(X), strict=False):
             found = np.maximum(q * (y - predicted), (q - 1) * (y - predicted)).mean()
-            assert found < quantile_objective(X, y, *by_highs(X, y, q), q) + 1e-5 * abs(y).mean(), kind
+            assert found < quantile_objective(X, y, *jaxreg.quantile(X, y, q).params, q) + 1e-5 * abs(y).mean(), kind
     assert (fit_at(X * np.nan, y, qs).status == jaxreg.Status.INVALID_INPUT).all()
 
 
@@ -59,6 +61,19 @@ def test_the_derivative_is_nan_just_where_the_solution_is_not_unique():
     y = jnp.array([3.0, 0.0, 1.0, 2.0])
     assert_allclose(gradient(y, 0.6), [0, 0, 0, 1], atol=1e-6)
     assert np.isnan(gradient(y, 0.5)).all()
+
+
+def test_cross_validation_of_wide_ridge_under_jit():
+    X, y = hard("plain", 12, 30)
+
+    def run(X, y, delta):
+        cv = jaxreg.cross_validate(X, y, [1.0, 0.1, 0.0], 0.0, 3, loss=jaxreg.losses.Huber(delta))
+        return cv.mean_error[:2], cv.path.coef[:2], cv.path.predict(X), cv.path.status
+
+    with warnings.catch_warnings(action="ignore", category=jaxreg.JaxregWarning):  # at λ = 0, and of the grid
+        expected = run(X, y, 0.5)
+    for found, wanted in zip(jax.jit(run)(X, y, 0.5), expected, strict=True):
+        assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
 
 
 def test_sparse_columns_are_refused_under_a_transform():

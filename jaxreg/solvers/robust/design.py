@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, absolute, Matrix, in_jax, namespace
+from jaxreg.core.arrays import Array, Matrix, absolute, in_jax, namespace
 from jaxreg.core.control import fall_back
 from jaxreg.core.linalg import add_diagonal, cholesky, solve_triangle
 from jaxreg.core.rank import is_full_rank, null_space

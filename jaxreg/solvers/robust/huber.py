@@ -110,9 +110,8 @@ def _by_newton(
             change, solved, bend = model.matrix @ (downhill @ model.matrix), True, 0
         else:
             change, solved = lasso_step(model.matrix, downhill, l1, theta)
-            bend = l1 @ xp.where(
-                theta * (theta + change) > 0, xp.sign(theta) * change, absolute(theta + change) - absolute(theta)
-            )
+            keeps_sign, gain = theta * (theta + change) > 0, absolute(theta + change) - absolute(theta)
+            bend = l1 @ xp.where(keeps_sign, xp.sign(theta) * change, gain)  # of the L1 term, without cancellation
         moves = design.times(change)
         weighted = weights * moves
         size = (weighted @ moves) ** 0.5
@@ -139,17 +138,8 @@ def _by_newton(
         left = size * xp.where((n_iter > 1) & ~is_slow & (size < 1e-4 * delta), 20 * size / last_size, 1)
         settled = (left <= eps**0.8 * xp.minimum(delta, 1) + 2 * rounding_of(theta)) & solved
         damping = xp.where(length < 1, xp.minimum(30 * damping, 1), xp.maximum(damping / 30, eps**0.5))
-        return _State(
-            theta,
-            residuals,
-            delta,
-            model,
-            damping,
-            size,
-            is_slow | ((n_iter == 0) & (eps < 1e-10)),
-            n_iter + 1,
-            settled,
-        )
+        is_stale = is_slow | ((n_iter == 0) & (eps < 1e-10))  # float64 needs too many digits for a rough model
+        return _State(theta, residuals, delta, model, damping, size, is_stale, n_iter + 1, settled)
 
     one = xp.ones((), start.dtype)
     empty = _Model(design.gram, 0 * start, 0 * residuals)

@@ -16,6 +16,7 @@ from jaxreg.solvers.options import RobustLoss, Route, SolverOptions
 from jaxreg.solvers.robust import derivatives, point
 from jaxreg.solvers.robust.objective import Objective
 from jaxreg.solvers.robust.setup import Scaled, in_row_space, scaled
+from jaxreg.status import Status
 
 
 class Points(NamedTuple):
@@ -77,6 +78,8 @@ def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Number) -> Po
             task = point.Task(_objective(reduced, *where), loss.ratio, reduced.noise, tol, plan.max_iter)
             design, task = stop_gradient((reduced.design, task))
             found = solve(design, task, *carry)
+            if plan.operand == "kernel":  # a traced λ may be 0, where the other columns would give other solutions
+                found = found._replace(status=xp.maximum(found.status, (inputs[0] == 0) * Status.RANK_DEFICIENT.value))
             theta, bend = restore(found.theta), found.delta
             if xp is jnp:
                 support = derivatives.support_of(design, task.objective, found)

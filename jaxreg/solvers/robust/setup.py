@@ -42,9 +42,7 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
         rows = rows.take(np.flatnonzero(rows.weights))
     if not rows.on_host:
         rows = jax.tree.map(off_explicit_mesh, rows)
-        if (
-            mesh := jax.typeof(rows.X).sharding.mesh
-        ).explicit_axes:  # the solvers pick out rows, so each needs them all
+        if (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:  # no row can be picked from another device
             rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
     n, dtype, weighted = len(rows.y), rows.y.dtype, sample.weighted(regulariser)
     xp = namespace(rows.X)
@@ -58,7 +56,7 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
     if has_gram and not sample.by_columns:
         gram = namespace(sample.gram).pad(stop_gradient(sample.gram), (1, 0))
         gram = (gram + np.diag(np.arange(len(gram)) == 0)) * (used & used[:, None])
-    if rows.on_host and on_host:
+    if on_host:
         design: Design = Unscaled(X.T, weights, gram, mean=moments.offset.x, scale=scale)
         design = design.explicit() if has_gram and X.size <= _SMALL else design
     else:
@@ -78,7 +76,7 @@ def in_row_space(data: Scaled) -> tuple[Scaled, Callable[[Array], Array]]:
     stretch = data.used[1:] / xp.where(data.used[1:], data.l2[1:], 1) ** 0.5
     basis, triangle = xp.linalg.qr(columns[1:] * stretch[:, None] * (weights > 0))
     sizes = (triangle**2 @ weights) ** 0.5
-    used = sizes > np.finfo(sizes.dtype).eps * sizes.max()
+    used = sizes > data.noise[0] * sizes.max()
     inverse = used / xp.where(used, sizes, 1)
     design = Design(xp.concatenate([columns[:1], triangle * inverse[:, None]]), weights)
     design, l2 = replace(design, gram=design.weighted_gram(weights)), _with_first(0, inverse**2)
