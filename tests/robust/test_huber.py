@@ -46,6 +46,15 @@ def test_a_given_scale_on_sparse_and_wide_columns(shape, scale):
         assert_stationary(X, y, fit, 0.1 * scale, l1_ratio, delta=1.345 * scale, weights=weights)
 
 
+@pytest.mark.parametrize("threshold", [0.05, 0.5])
+def test_the_scale_is_met_with_few_inliers(threshold):
+    for seed in range(4):
+        X, y = hard("plain", 9, 2, seed)
+        fit = jaxreg.huber(X, y, 0.02, 1.0, threshold)
+        assert_allclose(fit.scale, np.median(abs(y - fit.predict(X))) / NORMAL_MEDIAN, rtol=1e-8)
+        assert_stationary(X, y, fit, 0.02, 1.0, delta=threshold * fit.scale)
+
+
 def test_scikit_learn_agrees_at_its_own_scale():
     X, y = hard("plain")
     expected = linear_model.HuberRegressor(epsilon=1.2, alpha=0, tol=1e-10).fit(X, y)

@@ -12,10 +12,10 @@ from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR, add_diagonal, solve_positive
 from jaxreg.solvers.derivatives import at_root
 from jaxreg.solvers.robust.design import Design
-from jaxreg.solvers.robust.huber import median_rows
 from jaxreg.solvers.robust.objective import Objective
 from jaxreg.solvers.robust.order import quantiles, smallest
 from jaxreg.solvers.robust.point import Point
+from jaxreg.solvers.robust.scale import median_rows
 from jaxreg.solvers.undefined import without_derivative
 from jaxreg.status import Status
 

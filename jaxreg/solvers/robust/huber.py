@@ -12,32 +12,13 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Flag, Number, absolute, namespace, select
 from jaxreg.core.control import fall_back, while_loop
-from jaxreg.solvers.robust import interior
 from jaxreg.solvers.robust.design import Design
 from jaxreg.solvers.robust.objective import Objective, Solution, rounding_of
-from jaxreg.solvers.robust.order import quantiles
+from jaxreg.solvers.robust.scale import by_interior_point, least_delta, median_rows
 from jaxreg.solvers.robust.steps import lasso_step, solve_among, step_length
 
-_MOST_NEWTON_STEPS, _MOST_SCALES = 60, 60
+_MOST_NEWTON_STEPS = 60
 _MOST_DRIFT, _MANY_ROWS = 5.0, 30
-
-
-def least_delta(theta: Array) -> Array:
-    """Below this the scale is lost in rounding, and counts as zero."""
-    return 16 * rounding_of(theta)
-
-
-def median_rows(residuals: Array, weights: Array) -> tuple[Array, Array]:
-    """The median of |residuals|, and (n,) its derivative in them."""
-    sizes, xp = absolute(residuals), namespace(residuals, weights)
-    low, high = quantiles(sizes, weights, 0.5)
-    if xp is np:
-        derivative = np.zeros(len(sizes))
-        for rows in (np.flatnonzero(sizes == value) for value in (low, high)):
-            derivative[rows] += np.sign(residuals[rows]) * weights[rows] / (2 * weights[rows].sum())
-        return (low + high) / 2, derivative
-    at_low, at_high = weights * (sizes == low), weights * (sizes == high)
-    return (low + high) / 2, xp.sign(residuals) * (at_low / at_low.sum() + at_high / at_high.sum()) / 2
 
 
 def minimise(
@@ -50,12 +31,12 @@ def minimise(
         delta = xp.maximum(ratio * median_rows(residuals, design.weights)[0], least_delta(start))
     quick = _by_newton(design, objective, start, residuals, delta, ratio, min(max_iter, _MOST_NEWTON_STEPS))
 
-    def by_interior_point() -> tuple[Solution, Array]:
+    def carefully() -> tuple[Solution, Array]:
         found = quick[0]._replace(theta=start), delta
-        careful = _by_interior_point(design, objective, *found, ratio, max_iter)
+        careful = by_interior_point(design, objective, *found, ratio, max_iter)
         return jax.tree.map(functools.partial(select, quick[0].settled), quick, careful)
 
-    return fall_back(~quick[0].settled & (quick[0].n_iter < max_iter), by_interior_point, lambda: quick)
+    return fall_back(~quick[0].settled & (quick[0].n_iter < max_iter), carefully, lambda: quick)
 
 
 class _Model(NamedTuple):
@@ -89,7 +70,7 @@ def _by_newton(
         outside = sizes > state.delta
         curvature = weights * xp.where(outside, state.damping * state.delta / sizes, 1)
         # With many rows for each column, the outliers are spread much like the rest, and the first steps need no more.
-        is_rough = (state.n_iter == 0) & (len(y) > _MANY_ROWS * len(start))
+        is_rough = (state.n_iter == 0) & (len(y) > _MANY_ROWS * len(start)) & (state.delta > 1e3 * eps)
         gram = fall_back(is_rough, lambda: curvature.sum() * design.gram, lambda: design.weighted_gram(curvature))
         matrix = design.inverse_root(curvature, l2, gram) if l1 is None else design.definite(gram, l2)
         if ratio is None:
@@ -147,51 +128,3 @@ def _by_newton(
     last = while_loop(lambda state: ~state.settled & (state.n_iter < most) & (state.size >= 0), step, first)
     duals = xp.clip(last.residuals, -last.delta, last.delta)
     return Solution(last.theta, duals, last.n_iter, last.settled, duals > np.inf), last.delta
-
-
-class _Search(NamedTuple):
-    found: Solution
-    delta: Array  # at which that was found
-    excess: Array  # ratio·median|residual| − delta, there
-    bracket: Array  # (2,)
-    trial: Array
-    tries: Array
-    done: Array
-
-
-def _by_interior_point(
-    design: Design, objective: Objective, start: Solution, delta: Array, ratio: Number | None, max_iter: int
-) -> tuple[Solution, Array]:
-    """For where Newton's method stalls, as with few inliers. Delta is found by secants, kept within a bracket."""
-    xp, design, eps = namespace(delta, start.theta), design.explicit(), np.finfo(start.theta.dtype).eps
-
-    def solve(last: Solution, delta: Array, wanted: Flag) -> Solution:
-        found = interior.minimise(design, objective.bent_at(delta), last.theta, max_iter, wanted)
-        return found._replace(n_iter=last.n_iter + found.n_iter)
-
-    if ratio is None:
-        return solve(start, delta, ~start.settled), delta
-
-    def step(state: _Search) -> _Search:
-        found, delta = solve(state.found, state.trial, ~state.done), state.trial
-        excess = ratio * median_rows(objective.y - design.times(found.theta), design.weights)[0] - delta
-        low, high = xp.where(excess > 0, delta, state.bracket[0]), xp.where(excess > 0, state.bracket[1], delta)
-        secant = delta - excess * (delta - state.delta) / (excess - state.excess)
-        least, stride = least_delta(found.theta), 2.0 ** (1 + state.tries.astype(delta.dtype))
-        # Until there is a bracket the strides grow, so that a scale of zero is soon reached.
-        outwards = xp.where(excess > 0, stride * delta, delta / stride)
-        trial = xp.where((secant - delta) * excess > 0, secant, outwards)
-        trial = xp.where(state.tries == 0, delta + excess, trial)
-        trial = xp.clip(trial, delta / stride, stride * xp.maximum(delta, delta + excess))
-        is_closed = (low > 0) & (high < np.inf)
-        bisects = is_closed & (~((low < secant) & (secant < high)) | (state.tries % 4 == 3))
-        trial = xp.maximum(xp.where(bisects, (low * high) ** 0.5, xp.where(is_closed, secant, trial)), least)
-        close = xp.minimum(absolute(excess), high - low) <= eps**0.7 * delta + least / 2
-        done = close | ((excess < 0) & (delta <= 2 * least))
-        found = found._replace(settled=found.settled & done)
-        return _Search(found, delta, excess, xp.stack([low, high]), trial, state.tries + 1, done | (excess != excess))
-
-    bracket = xp.asarray([0, np.inf], delta.dtype)
-    first = _Search(start, delta, 0 * delta, bracket, delta, np.int32(0), start.settled)  # type: ignore[arg-type]
-    last = while_loop(lambda state: ~state.done & (state.tries < _MOST_SCALES), step, first)
-    return last.found, last.delta

@@ -56,6 +56,8 @@ def solve_grid(
         points = _solve(plan, data, options.loss, lams, options.tol)
     else:
         arrays = jax.tree.map(lambda a: jnp.asarray(a, data.y.dtype), (options.loss, lams, options.tol))
+        if sample.rows.on_host:  # XLA would fold these constants while it compiles, for seconds
+            data = jax.lax.optimization_barrier(data)
         points = _compiled(plan, data, *arrays)
         points = points if route.traced else jax.tree.map(np.asarray, points)
     first = np.arange(points.theta.shape[-1]) == 0

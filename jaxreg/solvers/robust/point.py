@@ -12,6 +12,7 @@ from jaxreg.solvers.robust.design import Design, require_few_unknowns, with_null
 from jaxreg.solvers.robust.in_place import Unscaled
 from jaxreg.solvers.robust.objective import Objective
 from jaxreg.solvers.robust.order import rough_quantile
+from jaxreg.solvers.robust.scale import least_delta
 from jaxreg.solvers.robust.steps import lasso_step, solve_among
 from jaxreg.status import Status
 
@@ -46,7 +47,7 @@ def solve(design: Design, task: Task, last: Array, is_warm: Any) -> Point:
         found, delta = huber.minimise(design, objective, start, task.ratio, task.max_iter)
         objective = objective.bent_at(delta)
         if task.ratio is not None:
-            delta = delta * (delta > 4 * huber.least_delta(found.theta))
+            delta = delta * (delta > 4 * least_delta(found.theta))
     else:
         if objective.l1 is None or not (xp is np and is_warm):
             level = rough_quantile(objective.y - design.times(start), design.weights, objective.upper)

@@ -98,7 +98,7 @@ def _on_nearest_rows(design: Design, objective: Objective, near: _Near, count: i
     distances = absolute(residuals) / xp.maximum(leverage / (2 * weights @ leverage), 1)
     is_above = residuals > 0
     sides = is_above * weights, ~is_above * weights
-    sums = xp.stack([design.correlate(side) for side in sides], axis=1)
+    sums = _sums_by_side(design, objective, is_above)
     totals = xp.stack([xp.stack([side.sum(), side @ residuals]) for side in sides], axis=1)
 
     def round_(state: tuple[Solution, Array, Array, Flag]) -> tuple[Solution, Array, Array, Flag]:
@@ -128,6 +128,18 @@ def _on_nearest_rows(design: Design, objective: Objective, near: _Near, count: i
     nothing = Solution(start, 0 * residuals, near.steps, np.False_, xp.zeros_like(is_above))
     first = nothing, _without_weightless(distances, weights), np.int32(0), xp.isfinite(start).all()
     return while_loop(lambda state: state[3], round_, first)[0]  # type: ignore[arg-type]
+
+
+def _sums_by_side(design: Design, objective: Objective, is_above: Array) -> Array:
+    """(m, 2) the weighted sums of the rows above the fit, and of the others.
+
+    Long sums of one sign lose digits in float32. So one side is found from the balance of the two, which matters most.
+    """
+    xp, lower, upper = namespace(is_above), objective.lower, objective.upper
+    balance = design.correlate(design.weights * (lower + is_above))
+    larger = design.correlate(design.weights * (is_above == (upper < 0.5)))
+    above, below = (balance - lower * larger) / upper, (balance - upper * larger) / lower
+    return xp.where(upper < 0.5, xp.stack([larger, below], axis=1), xp.stack([above, larger], axis=1))
 
 
 def _without_weightless(distances: Array, weights: Array) -> Array:

@@ -46,7 +46,9 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
             rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
     n, dtype, weighted = len(rows.y), rows.y.dtype, sample.weighted(regulariser)
     xp = namespace(rows.X)
-    weights = xp.full(n, 1 / n, dtype) if rows.weights is None else xp.asarray(rows.weights / rows.weights.sum())
+    # XLA would fold constant weights while it compiles, which takes seconds for a million rows.
+    weights = 1 / n + 0 * stop_gradient(rows.y[:, 0]) if rows.weights is None else rows.weights / rows.weights.sum()
+    weights = xp.asarray(weights)
     y, centre, unit = _scaled_targets(xp.asarray(rows.y).T, weights, xp.asarray(has_intercept))
     used = _with_first(has_intercept, sample.varies)
     scale = _with_first(1, 1 / sample.scale) * used
