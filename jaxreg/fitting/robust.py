@@ -65,7 +65,7 @@ def huber(
         shape = None if problem.single_target else problem.shape[:1]
         loss = RobustLoss(delta=threshold * any_loss.parameter(problem, scale, "scale", np.inf, shape))
     options = problem.solver_options(tol, max_iter)._replace(loss=loss)
-    return problem.deliver(fit_at(problem, lam, l1_ratio, options, threshold))
+    return problem.deliver(_fit(problem, lam, l1_ratio, options, threshold))
 
 
 @_documented
@@ -104,10 +104,10 @@ def quantile(
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
     loss = RobustLoss(q=any_loss.parameter(problem, q, "q", 1, (np.size(q),)))
-    return problem.deliver(fit_at(problem, lam, l1_ratio, problem.solver_options(tol, max_iter)._replace(loss=loss)))
+    return problem.deliver(_fit(problem, lam, l1_ratio, problem.solver_options(tol, max_iter)._replace(loss=loss)))
 
 
-def fit_at(problem: Problem, lam: Any, l1_ratio: Any, options: SolverOptions, threshold: Array | None = None) -> Fit:
+def _fit(problem: Problem, lam: Any, l1_ratio: Any, options: SolverOptions, threshold: Array | None = None) -> Fit:
     """For `options.loss`. Given Huber's `threshold`, the fit has its `scale`."""
     loss = options.loss
     assert loss is not None
@@ -117,9 +117,8 @@ def fit_at(problem: Problem, lam: Any, l1_ratio: Any, options: SolverOptions, th
     route = routes.for_robust(problem, regulariser, loss, lams)
     points = solve_grid(problem.sample, regulariser, lams, route, options)
     grid.report(solutions := any_loss.from_points(points), lams, route, options)
-    solutions = take(solutions, 0) if is_single else solutions
+    fit = any_loss.as_fit(problem, take(solutions, 0) if is_single else solutions, options)
     if threshold is None:
-        return any_loss.as_fit(problem, solutions, options)
+        return fit
     scale = points.delta[0, 0 if problem.single_target else slice(None)] / threshold
-    fit = any_loss.as_fit(problem, solutions, options)
     return replace(fit, scale=scale + 0 * stop_gradient(fit.intercept))  # NaN where the fit is

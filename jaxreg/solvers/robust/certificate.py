@@ -31,11 +31,8 @@ def certify(design: Design, root: Array, objective: Objective, theta: Array, dua
         best, duals, tries = state
         duals = fall_back(tries > 0, lambda: _repaired(design, objective, theta, duals), lambda: duals)
         found = duality_gap(design, root, objective, theta, duals)
-        return (
-            Certificate(*(select(found.gap < best.gap, *pair) for pair in zip(found, best, strict=True))),
-            duals,
-            tries + 1,
-        )
+        best = Certificate(*(select(found.gap < best.gap, *pair) for pair in zip(found, best, strict=True)))
+        return best, duals, tries + 1
 
     zero = xp.zeros((), theta.dtype)
     first = Certificate(zero + np.inf, zero, duals), duals, np.int32(0)
