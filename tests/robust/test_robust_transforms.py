@@ -66,13 +66,13 @@ def test_the_derivative_is_nan_just_where_the_solution_is_not_unique():
 def test_cross_validation_of_wide_ridge_under_jit():
     X, y = hard("plain", 12, 30)
 
-    def run(X, y, delta):
-        cv = jaxreg.cross_validate(X, y, [1.0, 0.1, 0.0], 0.0, 3, loss=jaxreg.losses.Huber(delta))
+    def run(X, y, q):
+        cv = jaxreg.cross_validate(X, y, [1.0, 0.1, 0.0], 0.0, 3, loss=jaxreg.losses.Quantile(q))
         return cv.mean_error[:2], cv.path.coef[:2], cv.path.predict(X), cv.path.status
 
     with warnings.catch_warnings(action="ignore", category=jaxreg.JaxregWarning):  # at λ = 0, and of the grid
-        expected = run(X, y, 0.5)
-    for found, wanted in zip(jax.jit(run)(X, y, 0.5), expected, strict=True):
+        expected = run(X, y, 0.3)
+    for found, wanted in zip(jax.jit(run)(X, y, 0.3), expected, strict=True):
         assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
 
 
