@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import memory, nist, robust, speed, startup, streaming, traced, transforms, untuned
+from benchmarks.groups import many, memory, nist, robust, speed, startup, streaming, traced, transforms, untuned
 from benchmarks.report import FLOOR_MARGIN, Table, Unmeasured
 
 GROUPS = {
@@ -38,6 +38,7 @@ GROUPS = {
     "nist": nist.cases,
     "untuned": untuned.cases,
     "ridge-folds": speed.ridge_folds,
+    "many": many.cases,
     "robust": robust.cases,
     "robust-untuned": robust.untuned,
 }

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from jaxreg.comparison.solvers import compare as compare
     from jaxreg.comparison.table import Comparison as Comparison
     from jaxreg.data.features import polynomial_features as polynomial_features
+    from jaxreg.data.streams import summarize as summarize
     from jaxreg.data.summary import Summary as Summary
-    from jaxreg.data.summary import summarize as summarize
     from jaxreg.estimators.descent import GDRegressor as GDRegressor
     from jaxreg.estimators.linear import ElasticNet as ElasticNet
     from jaxreg.estimators.linear import Lasso as Lasso
@@ -56,7 +56,8 @@ if TYPE_CHECKING:
 _SUBMODULES = ("losses", "penalties", "plots", "prox")
 _EXPORTS = {
     "data.features": ("polynomial_features",),
-    "data.summary": ("Summary", "summarize"),
+    "data.streams": ("summarize",),
+    "data.summary": ("Summary",),
     "estimators.descent": ("GDRegressor",),
     "estimators.linear": ("ElasticNet", "Lasso", "LinearRegression", "Ridge"),
     "estimators.polynomial": ("PolynomialRegression",),

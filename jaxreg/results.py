@@ -123,8 +123,8 @@ class Fit(_Solution):
         intercept: A scalar, or (k,).
         status: The `Status` of the worst target. `converged` says whether it can be trusted.
         n_iter: The iterations taken; 0 for a closed form.
-        optimality: With a penalty that is not smooth, the duality gap over the null model's loss. Otherwise an
-            estimate of the relative error in the coefficients.
+        optimality: With a penalty that is not smooth, or a Huber or quantile loss, the duality gap over the null
+            model's loss. Otherwise an estimate of the relative error in the coefficients.
         rank: Of X without the intercept, from least squares; otherwise None.
         centre: A point near the training rows, from which `predict` works where that gains digits.
         feature_names: The columns of X, if it was a data frame.
@@ -174,7 +174,7 @@ class CrossValidation:
 
     Attributes:
         lams: (L,) the grid.
-        mean_error: (L,) the weighted squared error over all held-out rows; (L, k) with `per_target`.
+        mean_error: (L,) the weighted squared error, or `loss`, over all held-out rows; (L, k) with `per_target`.
         std_error: Its standard error over the folds.
         lam_min: The λ of least error; (k,) with `per_target`.
         lam_1se: The largest λ whose error is within one standard error of the least.

@@ -1,6 +1,6 @@
 """The `Summary`: all that squared loss needs to know of any number of rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from jaxreg.data.factor import Factor
 from jaxreg.data.inputs import Table, read_table, require_square_fits
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import RowVector
-from jaxreg.data.totals import Totals, merged, totals_of
+from jaxreg.data.totals import Totals, merged
 from jaxreg.prediction import predict_at
 from jaxreg.results import Fit, Params, Path
 from jaxreg.stored import stored
@@ -61,7 +61,7 @@ class Summary:
         zero, means = np.zeros(()), RowVector(np.zeros(p), np.zeros(k))
         squares = np.zeros((p, p)), np.zeros((p, k)), np.zeros(k)
         moments, eps = Moments(zero, zero, means, means, *squares), float(np.finfo(jnp.result_type(0.0)).eps)
-        return cls(moments, Factor(*squares), None, single_target, eps, zero)._updatable()
+        return cls(moments, Factor(*squares), None, single_target, eps, zero).updatable()
 
     @property
     def n_rows(self) -> Array | int:
@@ -114,7 +114,7 @@ class Summary:
         decay, usable = read_option(decay, "decay", (), float, most=1)
         if self.moments.xy.ndim > 2:
             raise ValueError("this is a batch of summaries: update it under jax.vmap")
-        table = _read_batch(self._as_batch(X, y, sample_weight), self, self.feature_names)
+        table = read_batch(self._as_batch(X, y, sample_weight), self, self.feature_names)
         totals, backlog = self._totals, self.backlog or Backlog.empty(self._totals)
         if traced := is_traced(totals, backlog, decay, table and table.rows):
             dtype = jnp.result_type(totals.dtype)
@@ -202,9 +202,9 @@ class Summary:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        vars(self).update(backlog=self._updatable().backlog)
+        vars(self).update(backlog=self.updatable().backlog)
 
-    def _updatable(self) -> "Summary":
+    def updatable(self) -> "Summary":
         """With a backlog, so that `update` leaves its structure as it is."""
         if self.backlog or self.moments.xy.ndim > 2:
             return self
@@ -256,59 +256,7 @@ def _best_names(candidates: list[Names]) -> Names:
     return next(filter(chosen, candidates), None) or next(filter(None, candidates), None)
 
 
-@precise
-def summarize(
-    batches: Iterable[Sequence[Any]],
-    *,
-    feature_names: Sequence[str] | None = None,
-    start: Summary | None = None,
-) -> Summary:
-    """Read batches of `(X, y)` or `(X, y, weights)` once, in memory that does not grow with the rows.
-
-    Args:
-        batches: Any iterable of them. Data frames, as X or as y, are matched by name to the first batch.
-        feature_names: Names for the columns of batches that have none.
-        start: A `Summary` to add the batches to.
-
-    Returns:
-        A `Summary`, which stands for `X, y` in any fit that does not need the rows.
-
-    Raises:
-        ValueError: For a bad batch, with its position. The error's `summary` attribute holds the batches before it:
-            pass that as `start` to go on.
-
-    >>> summarize([([0.0, 1.0], [1.0, 3.0]), ([2.0], [5.0])]).n_rows
-    3
-    """
-    total = start and start.settled()
-    names = tuple(feature_names) if feature_names is not None else None
-    for position, batch in enumerate(batches):
-        try:
-            total = _add_batch(total, batch, total.feature_names if total else names)
-        except ValueError as cause:
-            error = ValueError(f"batch {position}: {cause}")
-            error.summary = total and total._updatable()  # type: ignore[attr-defined]
-            raise error from None
-    if total is None:
-        raise ValueError("batches is empty: there are no rows to summarize")
-    return total._updatable()
-
-
-def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Summary | None:
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        raise ValueError("each batch must be (X, y) or (X, y, weights); for a single one, pass [(X, y)]")
-    if (table := _read_batch(batch, total, names)) is None:
-        return total
-    totals = totals_of(table)
-    widened = not is_traced(totals) and totals.dtype == np.float32
-    if not is_traced(totals):  # merges are made in float64, whatever a device reduced its rows in
-        totals = jax.tree.map(lambda array: np.asarray(array, float), totals)
-    described = table.names, table.single_target, table.resolution
-    summary = Summary(totals.moments, totals.factor, *described, totals.log_weights, table.target_names, widened)
-    return total.merge(summary) if total else summary
-
-
-def _read_batch(batch: Sequence[Any], total: Summary | None, names: Names) -> Table | None:
+def read_batch(batch: Sequence[Any], total: Summary | None, names: Names) -> Table | None:
     """None if it has no rows."""
     X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else None
     if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):

@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxreg.checks.frames import as_matrix, refuse_jax_sparse
 from jaxreg.checks.labels import Names, chosen, column_names, is_sparse
 from jaxreg.core.arrays import Array
-from jaxreg.data.summary import Summary, summarize
+from jaxreg.data.streams import summarize
+from jaxreg.data.summary import Summary
 from jaxreg.results import Fit, score
 
 

@@ -107,7 +107,7 @@ def inference(
     if options.loss is not None:
         by_row = robust.read_rows(sample, options.loss, z, basis, cov, lags, counts, n)
     elif sample.rows is None and not counts and X.log_weights is not None:
-        by_row = by_row._replace(log_weights=float(X.log_weights) + n * np.log(n / weight))
+        by_row = by_row._replace(log_weights=float(X.settled().log_weights) + n * np.log(n / weight))
     elif sample.rows is not None:
         by_row = read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
     # The F test is of every direction of the basis but that of the constant.

@@ -70,6 +70,13 @@ def test_forgetting_is_weighting(offset, size):
     assert_allclose(jaxreg.lasso(summary, lam=0.1).coef, jaxreg.lasso(X, y, 0.1, sample_weight=weights).coef, rtol=1e-8)
 
 
+def test_the_regression_table_takes_decayed_weights_as_precisions():
+    X, y = gaussian(100, 3)
+    table = jaxreg.inference(updated(Summary.empty(3), X, y, 0.98))
+    expected = sm.WLS(y, sm.add_constant(X), 0.98 ** np.arange(100)[::-1]).fit()
+    assert_allclose([*table.stderr, table.log_likelihood], [*expected.bse, expected.llf])
+
+
 def test_a_decay_of_zero_forgets_everything():
     X, y = gaussian(200, 3)
     summary = updated(Summary.empty(3), 1e9 * X[:150], y[:150]).update(X[150:], y[150:], decay=0)

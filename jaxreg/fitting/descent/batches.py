@@ -14,7 +14,8 @@ from jaxreg.checks.options import require_count
 from jaxreg.core.arrays import is_traced, namespace, stop_gradient
 from jaxreg.data.inputs import Table, read_table, require_square_fits
 from jaxreg.data.rows import Rows
-from jaxreg.data.summary import Summary, summarize
+from jaxreg.data.streams import summarize
+from jaxreg.data.summary import Summary
 from jaxreg.fitting.descent.options import MOST_STEPS
 from jaxreg.fitting.problem import Problem
 from jaxreg.solvers.descent.loop import Validation

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, absolute, namespace, stop_gradient
 from jaxreg.core.control import each
-from jaxreg.core.execution import fused, off_explicit_mesh
+from jaxreg.core.execution import fused, whole_on_each_device
 from jaxreg.core.rank import rank_noise
 from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
@@ -40,10 +40,8 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
     assert rows is not None
     if rows.on_host and rows.weights is not None and not rows.weights.all():
         rows = rows.take(np.flatnonzero(rows.weights))
-    if not rows.on_host:
-        rows = jax.tree.map(off_explicit_mesh, rows)
-        if (mesh := jax.typeof(rows.X).sharding.mesh).explicit_axes:  # no row can be picked from another device
-            rows = jax.reshard(rows, jax.NamedSharding(mesh, jax.P()))
+    if not rows.on_host:  # no row can be picked from another device
+        rows = whole_on_each_device(rows, rows.X)
     n, dtype, weighted = len(rows.y), rows.y.dtype, sample.weighted(regulariser)
     xp = namespace(rows.X)
     # XLA would fold constant weights while it compiles, which takes seconds for a million rows.
