@@ -15,6 +15,19 @@ _QUICK_TO_COMPILE = (
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
 
 
+@pytest.fixture(autouse=True)
+def optimisation(request, monkeypatch):
+    """Most programs here are tiny and run once, and LLVM's optimiser would double their compile time.
+
+    It changes how sums are rounded, so tests of float32's accuracy are marked `optimised`.
+    """
+    import jax
+
+    skips = not request.node.get_closest_marker("optimised")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(skips))  # for the processes that a test starts
+    jax.config.update("jax_disable_most_optimizations", skips)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public reference data, which lives beside the checkout."""

@@ -166,6 +166,7 @@ def test_units_do_not_change_the_rank():
 
 @pytest.mark.parametrize("n", [20_000, 10_000_000])
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+@pytest.mark.optimised
 def test_float32_keeps_both_slopes(n, transform):
     X = jnp.asarray(np.random.default_rng(0).standard_normal((n, 2), np.float32) * np.float32([1000, 1]))
     fit = transform(jaxreg.ols)(X, X @ jnp.array([0.002, 3]))
@@ -173,6 +174,7 @@ def test_float32_keeps_both_slopes(n, transform):
     assert_allclose(fit.coef, [0.002, 3], rtol=1e-4)
 
 
+@pytest.mark.optimised
 def test_float32_finds_a_duplicate_among_a_million_rows():
     X = jnp.asarray(np.random.default_rng(0).standard_normal((1_000_000, 2), np.float32))
     fit = jax.jit(jaxreg.ols)(X[:, [0, 1, 0]], X.sum(1))

@@ -11,6 +11,8 @@ from problems import HARD_DESIGNS, hard
 import jaxreg
 from jaxreg import Status
 
+pytestmark = pytest.mark.optimised
+
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.JaxregWarning")
 
 FITS = {

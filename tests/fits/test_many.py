@@ -172,6 +172,7 @@ def test_the_elastic_net_by_group():
 
 @quietly
 @pytest.mark.parametrize("name", ["rolling", "by_group"])
+@pytest.mark.optimised
 def test_float32_under_jit(name):
     setting, sets = (37, windows(37)) if name == "rolling" else (LABELS, groups())
     fit = jax.jit(lambda X, y, weights: getattr(jaxreg, name)(X, y, setting, sample_weight=weights))

@@ -35,6 +35,7 @@ def test_each_target_gets_its_own(name, shape):
 
 
 @pytest.mark.parametrize(("name", "shape"), [("ridge", (20, 30)), ("lasso", (60, 6))])
+@pytest.mark.optimised
 def test_traced_in_float32_beside_a_large_offset(name, shape):
     X, Y = problem(*shape)
     fit = jax.jit(lambda lams: getattr(jaxreg, name)(X + 1e8, Y, lams, standardize=False))(LAMS)

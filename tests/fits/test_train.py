@@ -215,6 +215,7 @@ def test_a_wide_lasso_dense_or_sparse():
     assert_optimal(X, y, train(form(X), y, 0.1, 1.0, penalty_factor=factor), 0.1, penalty_factor=factor)
 
 
+@pytest.mark.optimised
 def test_float32_stays_float32():
     for l1_ratio in 0.0, 1.0:
         fit = train(jnp.asarray(X, jnp.float32), y, 0.1, l1_ratio)

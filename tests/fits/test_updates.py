@@ -90,6 +90,7 @@ def test_the_accuracy_is_that_of_qr():
     assert_allclose(jaxreg.ols(updated(Summary.empty(9), X, X.sum(1))).coef, 1, rtol=1e-7)
 
 
+@pytest.mark.optimised
 def test_float32_streams():
     rng = np.random.default_rng(0)
     X = (1000 + rng.normal(size=(20_000, 1)) + 0.01 * rng.normal(size=(20_000, 3))).astype(np.float32)
@@ -106,6 +107,7 @@ def test_float32_streams():
         assert last_fit(*bad).status == Status.INVALID_INPUT
 
 
+@pytest.mark.optimised
 def test_millions_of_float32_rows_do_not_drift():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2_000_000, 3)).astype(np.float32)

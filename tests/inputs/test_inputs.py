@@ -119,6 +119,7 @@ def test_host_input_is_computed_in_float64(form):
 
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.optimised
 def test_a_jax_array_gives_jax_results_of_at_least_float32(name, dtype):
     fit = FITS[name](jnp.asarray(X, dtype), y)
     assert isinstance(fit.coef, jax.Array)

@@ -113,6 +113,7 @@ def test_a_fit_is_certified_and_right(options):
     assert_allclose(np.r_[fit.coef, fit.intercept], np.r_[coef, intercept], atol=1e-7)
 
 
+@pytest.mark.optimised
 def test_float32_under_jit_and_vmap():
     lams = np.array([0.1, 0.5])
     fit = jax.jit(jax.vmap(lambda X, lam, penalty: jaxreg.lasso(X, y, lam, penalty=penalty), (None, 0, None)))

@@ -19,6 +19,7 @@ def rounded(*arrays):
     return [np.float32(each).astype(float) for each in arrays]
 
 
+@pytest.mark.optimised
 def test_quantiles_under_jit_and_vmap_in_float32():
     fit_at = jax.jit(jax.vmap(lambda X, y, q: jaxreg.quantile(X, y, q), (None, None, 0)))
     qs = np.array([0.5, 0.05, 1.5])
@@ -33,6 +34,7 @@ def test_quantiles_under_jit_and_vmap_in_float32():
     assert (fit_at(X * np.nan, y, qs).status == jaxreg.Status.INVALID_INPUT).all()
 
 
+@pytest.mark.optimised
 def test_huber_under_jit_in_float32():
     fit_to, weights = jax.jit(lambda X, y, w: jaxreg.huber(X, y, sample_weight=w)), some_weights(301)
     for kind in set(KINDS) - {"rare"}:

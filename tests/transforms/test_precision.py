@@ -17,6 +17,8 @@ from sklearn.metrics import r2_score
 import jaxreg
 from jaxreg import Params, Status, losses
 
+pytestmark = pytest.mark.optimised
+
 
 def year_and_its_square():
     rng = np.random.default_rng(0)

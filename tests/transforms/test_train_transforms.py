@@ -26,6 +26,7 @@ def x64():
         yield
 
 
+@pytest.mark.optimised
 def test_vmap_over_the_penalty_in_float32_with_numpy_data():
     X, y = gaussian(30, 4)
     X = X + 1e6  # float32 could not hold these columns, so they must be reduced first
@@ -71,6 +72,7 @@ def test_a_scan_resumes_minibatches_as_one_eager_run(x64):
     np.testing.assert_allclose(last.coef, train(X, y, **run | {"max_iter": 40}, key=3).coef, rtol=1e-10)
 
 
+@pytest.mark.optimised
 def test_float32_stays_float32_where_float64_is_on(x64):
     fit = jax.jit(lambda X: train(X, y, 0.1, optimizer="lbfgs"))(jnp.asarray(X, jnp.float32))
     assert fit.converged and fit.coef.dtype == fit.loss_history.dtype == np.float32
