@@ -16,11 +16,11 @@ from jaxreg.data.tiles import in_threads
 T = TypeVar("T")
 
 # In the largest array of a chunk. With fewer, threads would wait on each other for the interpreter.
-_NUMBERS, _LEAST_NUMBERS, _NUMBERS_ON_ACCELERATOR = 2**19, 2**16, 2**24
+_NUMBERS, _LEAST_NUMBERS, _NUMBERS_ON_ACCELERATOR = 3 * 2**17, 2**16, 2**24
 
 
-def in_chunks(function: Callable[[Array], T], count: int, numbers_each: int, in_jax: bool) -> T:
-    """`function(arange(count))`, for a function that gives a pytree with those problems on the last axis."""
+def in_chunks(function: Callable[[Array], T], count: int, numbers_each: int, in_jax: bool, width: int = 1) -> T:
+    """`function(arange(count))`, for a function that gives a pytree with `width` results for each on the last axis."""
     numbers = _NUMBERS_ON_ACCELERATOR if in_jax and jax.default_backend() != "cpu" else _NUMBERS
     chunks = math.ceil(count / max(1, numbers // numbers_each))
     if not in_jax and count * numbers_each >= 2 * _LEAST_NUMBERS:
@@ -31,7 +31,7 @@ def in_chunks(function: Callable[[Array], T], count: int, numbers_each: int, in_
     if in_jax:
         indices = jnp.minimum(jnp.arange(chunks * size), count - 1).reshape(chunks, size)
         stacked = lax.map(jax.checkpoint(function), indices)
-        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :count], stacked)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., : count * width], stacked)
     results: list[T] = []
     lock = Lock()
 
@@ -39,9 +39,9 @@ def in_chunks(function: Callable[[Array], T], count: int, numbers_each: int, in_
         part = function(np.arange(start, min(start + size, count)))
         with lock:
             if not results:
-                results.append(jax.tree.map(lambda a: np.empty((*a.shape[:-1], count), a.dtype), part))
+                results.append(jax.tree.map(lambda a: np.empty((*a.shape[:-1], count * width), a.dtype), part))
         for whole, each in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-            whole[..., start : start + size] = each
+            whole[..., start * width : (start + size) * width] = each
 
     in_threads(fill, range(0, count, size), most=max(2, chunks // 4))
     return results[0]

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _STATIC = {"static": True}
 _LONGEST_BLOCK = 256  # of a group: in float32, XLA adds up a block's products term by term
-_TILE_ROWS, _MOST_TILE_ROWS = 16, 48
+_TILE_ROWS, _MOST_TILE_ROWS = 22, 48
 
 
 @jax.tree_util.register_dataclass
@@ -69,7 +69,8 @@ class Windows(Groups):
         expands = window is None or window >= n
         longest = min(max(_TILE_ROWS, p), _MOST_TILE_ROWS) * 3 // 2
         if window is None or expands:
-            length, window = longest, n + longest
+            length = max(longest, _MOST_TILE_ROWS)  # with no tail, a longer tile costs less
+            window = n + length
         else:  # at least half of the rows are in the core, and as few as may be in the tail
             longest = max(1, min(longest, window // 2))
             length = min(range(longest, longest // 2, -1), key=lambda length: window % length - length / 2)
@@ -102,12 +103,12 @@ class Windows(Groups):
             products, squares = by_window(weighted[:side, None] * rows), by_window(weighted[side:] * rows[side:])
             products += core.products[:, :, None]
             sums = Sums(core.origin[:, None], products, squares + core.squares[:, None])
-            return function(sums, xp.minimum(first + np.arange(length)[:, None], n - 1))
+            results = function(sums, xp.minimum(first + np.arange(length)[:, None], n - 1))
+            return jax.tree.map(lambda a: a.mT.reshape(*a.shape[:-2], -1), results)
 
         # The band counts too: OpenBLAS would give a longer product threads of its own, which compete with ours.
         size = max(math.prod(cores.products.shape[:2]), len(offsets)) * length
-        by_tile = in_chunks(of_tiles, tiles, size, in_jax(series))
-        return jax.tree.map(lambda a: a.mT.reshape(*a.shape[:-2], -1)[..., :n], by_tile)
+        return jax.tree.map(lambda a: a[..., :n], in_chunks(of_tiles, tiles, size, in_jax(series), length))
 
     def completed(self, cores: Triangles, series: Series, problems: Array) -> Triangles:
         xp, (offsets, band), place = namespace(problems), self._edges(), problems % self.blocks.shape[1]

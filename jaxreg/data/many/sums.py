@@ -134,7 +134,13 @@ def over_ranges(kind: type[R], series: Series, blocks: Array, starts: Array, cou
             return joined(picked(total, i), picked(runs, starts[i] + counts[i] % length, counts[i] & length == 0))
 
         runs = in_chunks(longer, len(blocks), 2 * side * width, traced)
-        return runs, in_chunks(extended, len(starts), 2 * side * width, traced)
+        if traced:
+            return runs, in_chunks(extended, len(starts), 2 * side * width, traced)
+        if len(growing := np.flatnonzero(counts & length)):  # NumPy can leave the other ranges alone
+            grown = in_chunks(lambda i: extended(growing[i]), len(growing), 2 * side * width, traced)
+            for whole, part in zip(total, grown, strict=True):
+                whole[..., growing] = part  # type: ignore[index]
+        return runs, total
 
     first = picked(runs, starts, counts & 1 == 0)
     return fold(doubled, (runs, first), 2 ** np.arange(1, most.bit_length(), dtype=np.int32))[1]

@@ -25,7 +25,8 @@ def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved,
         sums = sums.about(0 * sums.origin)
         raw = xp.maximum(raw, stop_gradient(xp.concatenate([sums.products[1:, 1:][diagonal], sums.squares])))
     origin, offset = sums.origin[1:], sums.products[0, 1:] * (ridge.fit_intercept / weight)
-    products, yy = sums.products[1:, 1:] - sums.products[1:, :1] * offset, sums.squares - weight * offset[p:] ** 2
+    products, yy = sums.products[1:, :1] * -offset, sums.squares - weight * offset[p:] ** 2
+    products += sums.products[1:, 1:]
     xx = products[diagonal]
     # Centring loses digits if the origin is far from the mean, as very uneven weights can make it.
     inflation = xp.where(raw > 0, raw / stop_gradient(xp.maximum(xp.concatenate([xx, yy]), eps * raw)), 1).max(axis=0)
@@ -64,7 +65,8 @@ def _updated(array: Array, index: Any, operation: np.ufunc, values: Array) -> Ar
     """`array[index] = operation(array[index], values)`: in place for NumPy."""
     if isinstance(array, jax.Array):
         return getattr(array.at[index], operation.__name__)(values)
-    array[index] = operation(array[index], values)
+    part = array[index]
+    array[index] = operation(part, values, out=part)
     return array
 
 
@@ -78,7 +80,8 @@ def _swept(system: Array) -> tuple[Array, Array, Array, Array]:
     explained, failed = 0 * system[0, p:], xp.zeros(system.shape[2:], bool)
     for j, unit in enumerate(np.eye(*system.shape[:2], dtype=system.dtype).reshape(p, -1, *(1,) * failed.ndim)):
         sound = system[j, j] > least
-        row = (system[j] + unit) * (sound / xp.where(sound, system[j, j], 1))
+        row = system[j] + unit
+        row *= sound / xp.maximum(system[j, j], least)
         explained, failed = explained + system[j, p:] * row[p:], failed | ~sound
         system -= (system[:, j] - unit[:p])[:, None] * row
     return system[:, :p], system[:, p:], explained, failed
