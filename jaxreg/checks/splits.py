@@ -57,6 +57,10 @@ def read_folds(folds: Any, n: int, seed: int) -> Splits:
 
 def encode_labels(labels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in sorted order, and (n,) the position among them of each row's."""
+    if labels.dtype.kind == "i" and len(labels) and int(labels.max()) - int(labels.min()) < len(labels):
+        steps = labels.astype(int, copy=False) - labels.min()  # counting is ten times as quick as sorting
+        is_used = np.bincount(steps) > 0
+        return np.flatnonzero(is_used) + labels.min(), (is_used.cumsum() - 1)[steps]
     try:
         if labels.dtype.kind in "OU":  # sorting every row's text takes ten times as long as hashing it
             rows = labels.tolist()

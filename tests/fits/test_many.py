@@ -234,6 +234,9 @@ def test_labels_frames_and_predictions():
     assert_allclose(fits[0].predict(frame[2::3]), expected)
     assert_allclose(fits.predict_each(frame[["b", "a"]], labels)[2::3], expected)
     assert_allclose(fits.predict_each(jax.device_put(X), labels)[2::3], expected, atol=1e-4)
+    for numbers in np.int8([-3, 5, 20] * 20), np.array([-(2**62), 0, 2**62] * 20):
+        assert jaxreg.by_group(X, y, numbers).groups == tuple(numbers[:3])
+        assert_allclose(jaxreg.by_group(X, y, numbers).coef[2], fits.coef[0])
     dates = (np.arange(60) % 3).astype("datetime64[ns]")
     assert_allclose(jaxreg.by_group(X, y, dates).predict_each(X, dates)[2::3], expected)
     with pytest.raises(ValueError, match="the label 'west', for which there is no fit"):
