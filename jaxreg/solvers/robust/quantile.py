@@ -94,7 +94,7 @@ def _on_nearest_rows(design: Design, objective: Objective, near: _Near, count: i
     xp, weights, (start, residuals, root, *_) = namespace(near.theta), design.weights, near
     # The fit is least certain at rows of high leverage, such as those of a rare indicator.
     probes = np.random.default_rng(0).standard_normal((_PROBES, len(start))).astype(start.dtype)
-    leverage = sum(each**2 for each in design.times(probes @ root.T))
+    leverage: Any = sum(each**2 for each in design.times(probes @ root.T))
     distances = absolute(residuals) / xp.maximum(leverage / (2 * weights @ leverage), 1)
     is_above = residuals > 0
     sides = is_above * weights, ~is_above * weights
