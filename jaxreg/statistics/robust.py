@@ -29,6 +29,7 @@ def read_rows(
     scale = np.array([_percentiles(each, shares * n, [0.5])[0] for each in distances.T]) / NORMAL_MEDIAN
     results = RowResults(scale**2, residuals, precision / total * lengths)
 
+    curvatures: Array
     if loss.q is None:
         slopes, curvatures = np.clip(residuals, -loss.delta, loss.delta), abs(residuals) <= loss.delta  # type: ignore[operator]
     else:

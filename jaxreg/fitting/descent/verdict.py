@@ -107,7 +107,7 @@ class Training:
                 f"(gradient descent is safe here at {self.task.step_sizes.step():.2g}), or leave it out",
                 loss_history=history,
             )
-        if run.best_loss is not None and not np.isfinite(run.best_loss):
+        if run.best_loss is not None and not math.isfinite(float(run.best_loss)):
             raise ValueError("validation: the loss on these rows is not finite at any step, so none is the best")
         if status == Status.RANK_DEFICIENT:
             rank = f"rank {self.curvature.rank} of {self.problem.shape[1]}"

@@ -83,7 +83,7 @@ def descend_in_slices(
     blank = blank_optimizer(plan.spec, task.rate is not None, task.objective.is_smooth, coef.shape, coef.dtype)
     afresh = np.bool_(not is_like(start.optimizer, blank))
     optimizer, steps = (blank, 0) if afresh else (restored(start.optimizer, blank), start.steps)
-    start = start._replace(optimizer=optimizer, steps=np.int32(steps))
+    start = start._replace(optimizer=optimizer, steps=np.int32(int(steps)))
     state = first_state(start, np.zeros((), coef.dtype), _shuffled_rows(task, plan), task.validation is not None)
     source = source or _timed_slices(task, plan)
     # The data is put where the program reads it once, and not for each slice.
@@ -91,7 +91,7 @@ def descend_in_slices(
     run_slice = functools.partial(_slice if X is None else on_device_of(X, _slice), plan=plan)
 
     def advance(state: State, turns: int, block: Block | None) -> tuple[State, Record]:
-        after, record = run_slice(task, state, afresh, np.int32(state.clock + min(turns, plan.capacity)), block)
+        after, record = run_slice(task, state, afresh, np.int32(int(state.clock) + min(turns, plan.capacity)), block)
         if X is not None:
             after, record = jax.tree.map(np.asarray, (after, record))
         return after, jax.tree.map(lambda each: each[: after.clock - state.clock].copy(), record)

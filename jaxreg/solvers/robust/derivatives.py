@@ -30,7 +30,8 @@ class Support(NamedTuple):
 def support_of(design: Design, objective: Objective, found: Point) -> Support:
     """Only a derivative reads this, so XLA drops it from any other program."""
     eps, weights, (y, _, _, softness, l1, l2) = np.finfo(found.theta.dtype).eps, design.weights, objective
-    moves, sound = jnp.ones(len(l2), bool), found.status == Status.CONVERGED.value
+    moves: Array = jnp.ones(len(l2), bool)
+    sound = found.status == Status.CONVERGED.value
     if l1 is not None:
         moves = (found.theta != 0) | (l1 == 0)
     if softness:
