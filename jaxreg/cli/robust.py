@@ -12,14 +12,14 @@ from jaxreg.core.progress import progress
 from jaxreg.tables.training.design import Arguments, Design
 
 
-def loss_for(design: Design, options: ModelOptions) -> "jaxreg.losses.Loss":
-    """Huber's bends where the unpenalised fit to all rows has it."""
+def loss_for(design: Design, options: ModelOptions, unpenalised: "jaxreg.Fit | None" = None) -> "jaxreg.losses.Loss":
+    """Huber's bends where the `unpenalised` fit to all rows has it, which is made here if it is not at hand."""
     from jaxreg.fitting.robust import DEFAULT_THRESHOLD
 
     if options.quantile:
         return jaxreg.losses.Quantile(options.quantile)
     with warnings.catch_warnings(action="ignore", category=jaxreg.RankWarning):
-        scale = jaxreg.huber(**design.all_rows()).scale
+        scale = (unpenalised or jaxreg.huber(**design.all_rows())).scale
     if not scale:
         raise ValueError(
             "over half of the rows fit exactly, so Huber's scale is 0 and its loss is that of the model quantile"
@@ -55,7 +55,7 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
         if not lam and design.n_rows > len(design.x_sd) + 1:
             least_squares, cov = jaxreg.ols(**rows), "classical" if rows["sample_weight"] is None else "HC1"
             try:
-                inference = jaxreg.inference(**rows, cov=cov, loss=loss_for(design, options))
+                inference = jaxreg.inference(**rows, cov=cov, loss=loss_for(design, options, fit))
             except ValueError as cause:
                 messages.append(f"There are no standard errors: {cause}.")
         held_out = held_out_error(design, lambda folds: solve(design.subset(folds)).params, error, advance)

@@ -90,6 +90,17 @@ def read_table(
     return Table(rows, names, targets, single_target, resolution, like, floating, shift, y_shift, valid)
 
 
+def unpacked(batch: Any, message: str) -> tuple[Any, Any, Any]:
+    """X, y and the weights or None, from `(X, y)` or `(X, y, weights)`. Anything else raises `message`."""
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError(message)
+    return batch[0], batch[1], batch[2] if len(batch) == 3 else None
+
+
+def has_no_rows(X: Any, y: Any) -> bool:
+    return np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,)
+
+
 def _device_rows(
     given: Rows, dtype: Any, names: tuple[Names, Names], may_shift: tuple[bool, bool]
 ) -> tuple[Rows, Array | None, Array | None]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg.checks.labels import Names
 from jaxreg.core.arrays import is_traced
 from jaxreg.core.execution import precise
+from jaxreg.data.inputs import unpacked
 from jaxreg.data.summary import Summary, read_batch
 from jaxreg.data.totals import totals_of
 
@@ -52,9 +53,8 @@ def summarize(
 
 
 def _add_batch(total: Summary | None, batch: Sequence[Any], names: Names) -> Summary | None:
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        raise ValueError("each batch must be (X, y) or (X, y, weights); for a single one, pass [(X, y)]")
-    if (table := read_batch(batch, total, names)) is None:
+    parts = unpacked(batch, "each batch must be (X, y) or (X, y, weights); for a single one, pass [(X, y)]")
+    if (table := read_batch(parts, total, names)) is None:
         return total
     totals = totals_of(table)
     widened = not is_traced(totals) and totals.dtype == np.float32

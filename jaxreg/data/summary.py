@@ -16,7 +16,7 @@ from jaxreg.core.execution import precise
 from jaxreg.core.pytrees import checkpointable
 from jaxreg.data.backlog import Backlog, settled, with_rows
 from jaxreg.data.factor import Factor
-from jaxreg.data.inputs import Table, read_table, require_square_fits
+from jaxreg.data.inputs import Table, has_no_rows, read_table, require_square_fits
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import RowVector
 from jaxreg.data.totals import Totals, merged
@@ -256,10 +256,10 @@ def _best_names(candidates: list[Names]) -> Names:
     return next(filter(chosen, candidates), None) or next(filter(None, candidates), None)
 
 
-def read_batch(batch: Sequence[Any], total: Summary | None, names: Names) -> Table | None:
+def read_batch(batch: tuple[Any, Any, Any], total: Summary | None, names: Names) -> Table | None:
     """None if it has no rows."""
-    X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else None
-    if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):
+    X, y, weights = batch
+    if has_no_rows(X, y):
         return None
     table = read_table(X, y, weights, names, total.target_names if total else None, may_shift=(True, True))
     shape = table.rows.X.shape[1], table.rows.y.shape[1]

@@ -79,7 +79,9 @@ def for_training(problem: Problem, needs_rows: bool) -> Route:
     rows, by_columns = problem.sample.rows, _has_no_gram(problem)
     if needs_rows and (rows is None or is_sparse(rows.X)):
         raise ValueError("loss and batch_size need the rows of a dense X, not a Summary or a sparse matrix")
-    return _take(problem, "optax", "rows" if needs_rows else "columns" if by_columns else "gram", "optax")
+    return _take(
+        problem, "optax", "rows" if needs_rows else "columns" if by_columns else "gram", "optax", not by_columns
+    )
 
 
 def for_robust(problem: Problem, regulariser: Regulariser, loss: RobustLoss, lams: Array | int) -> Route:
@@ -98,10 +100,7 @@ def for_robust(problem: Problem, regulariser: Regulariser, loss: RobustLoss, lam
     elif is_penalised and rows.on_host and not problem.traced and (p > _MANY_COLUMNS or _is_wide(problem)):
         operand = "working set"
     require_few_unknowns({"rows": p, "kernel": len(rows.y)}.get(operand, 0))
-    problem.reduce(by_columns=operand != "rows")
-    route = Route("newton" if loss.q is None else "interior point", operand, "auto", problem.traced)
-    _log.debug("%s", route)
-    return route
+    return _take(problem, "newton" if loss.q is None else "interior point", operand, "auto", operand == "rows")
 
 
 def reduce_by_shorter_side(problem: Problem) -> None:
@@ -140,9 +139,9 @@ def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) ->
     return "cd or fista" if method == "auto" and on_device else "cd"
 
 
-def _take(problem: Problem, solver: Solver, operand: Operand, method: str) -> Route:
-    has_gram = not _has_no_gram(problem) if operand == "rows" else operand in ("gram", "gram by target groups")
-    problem.reduce(by_columns=not has_gram)
+def _take(problem: Problem, solver: Solver, operand: Operand, method: str, with_gram: bool = False) -> Route:
+    """`with_gram` keeps the p×p matrix beside an operand that is not itself one."""
+    problem.reduce(by_columns=not (with_gram or operand in ("gram", "gram by target groups")))
     route = Route(solver, operand, method, problem.traced)
     _log.debug("%s", route)
     return route

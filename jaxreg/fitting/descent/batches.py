@@ -12,7 +12,7 @@ from jaxreg.checks.frames import require_finite
 from jaxreg.checks.labels import Names, is_sparse
 from jaxreg.checks.options import require_count
 from jaxreg.core.arrays import is_traced, namespace, stop_gradient
-from jaxreg.data.inputs import Table, read_table, require_square_fits
+from jaxreg.data.inputs import Table, has_no_rows, read_table, require_square_fits, unpacked
 from jaxreg.data.rows import Rows
 from jaxreg.data.streams import summarize
 from jaxreg.data.summary import Summary
@@ -119,8 +119,8 @@ class Loader:
 
     def _checked(self, batch: Any) -> tuple[int, Rows]:
         """How many rows it has, and those that count."""
-        X, y, weights = _unpacked(batch, "each batch must be (X, y) or (X, y, weights); for one, pass [(X, y)]")
-        if np.shape(y)[:1] == (0,) and np.shape(X)[:1] == (0,):
+        X, y, weights = unpacked(batch, "each batch must be (X, y) or (X, y, weights); for one, pass [(X, y)]")
+        if has_no_rows(X, y):
             return 0, self.filler.take(slice(0)) if self.largest else Rows(np.zeros((0, 0)), np.zeros((0, 0)), None)
         if is_traced(X, y, weights):
             raise ValueError("a loader's batches cannot be traced by a JAX transform")
@@ -139,7 +139,7 @@ class Loader:
 
 def read_validation(problem: Problem, validation: Any, is_squared: bool) -> Table:
     """Checked like X and y. It may make the problem a traced one."""
-    parts = _unpacked(validation, "validation must be (X, y) or (X, y, weights)")
+    parts = unpacked(validation, "validation must be (X, y) or (X, y, weights)")
     try:
         names = problem.sample.settings.names, problem.target_names
         table = _read_rows(parts, *names, problem.shape, may_shift=(True, is_squared))
@@ -164,12 +164,6 @@ def as_validation(problem: Problem, table: Table, patience: Any, is_squared: boo
         problem.valid = problem.valid & table.valid & namespace(*sums).isfinite(sum(sums))
     patience = MOST_STEPS + 1 if patience is None else min(require_count(patience, "patience"), MOST_STEPS + 1)
     return Validation(examples, np.int32(patience), np.bool_(has_init))
-
-
-def _unpacked(parts: Any, message: str) -> tuple[Any, Any, Any]:
-    if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
-        raise ValueError(message)
-    return parts[0], parts[1], parts[2] if len(parts) == 3 else None
 
 
 def _read_rows(
