@@ -1,13 +1,16 @@
 """Make a result a pytree that orbax and `flax.serialization` can save."""
 
 import dataclasses
-from contextlib import suppress
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 T = TypeVar("T", bound=type)
+
+_FLAX = "flax.serialization"
 
 
 def checkpointable(kind: T) -> T:
@@ -30,12 +33,46 @@ def checkpointable(kind: T) -> T:
         return kind(**dict(zip(dynamic + static, (*children, *constants), strict=True)))
 
     jax.tree_util.register_pytree_with_keys(kind, flatten_with_keys, unflatten, flatten)
-    # flax keeps a register of its own. It is optional, and one that is too old for this JAX fails in many ways.
-    with suppress(Exception):
-        from flax import serialization
-
-        serialization.register_serialization_state(kind, _leaves_by_path, _with_leaves)
+    _for_flax.add(kind)
     return kind
+
+
+class _FlaxRegistration:
+    """flax keeps a register of its own, which this fills once the user imports flax.
+
+    To import it here would make JAX compile every function in the process again: flax adds to the key of JAX's cache.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[type] = []
+
+    def add(self, kind: type) -> None:
+        self._waiting.append(kind)
+        if module := sys.modules.get(_FLAX):
+            self._register(module)
+        elif self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        """As a finder on `sys.meta_path`: the usual spec, with a loader that registers after it has run."""
+        if name != _FLAX or (spec := PathFinder.find_spec(name, path)) is None:
+            return None
+        loader: Any = spec.loader
+        run = loader.exec_module
+
+        def run_and_register(module: Any) -> None:
+            run(module)
+            self._register(module)
+
+        loader.exec_module = run_and_register
+        return spec
+
+    def _register(self, module: Any) -> None:
+        while self._waiting:
+            module.register_serialization_state(self._waiting.pop(), _leaves_by_path, _with_leaves)
+
+
+_for_flax = _FlaxRegistration()
 
 
 def _leaves_by_path(result: Any) -> dict[str, Any]:
