@@ -47,6 +47,20 @@ class _Solution:
     def params(self) -> Params:
         return Params(self.coef, self.intercept)
 
+    def design(self, X: Any) -> Array:
+        """The (n, p) matrix that `predict` multiplies by `coef`.
+
+        Args:
+            X: Rows, as for `predict`. Any leading axes are joined into one.
+        """
+        return self._rows(X)[0]
+
+    def _rows(self, X: Any) -> tuple[Array, tuple[int, ...]]:
+        X, rows = as_rows(X, self.coef.shape[-1], self.feature_names)
+        if X.shape[1] != self.coef.shape[-1]:
+            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}")
+        return X, rows
+
     @precise
     def predict(self, X: Any) -> Array:
         """X·coef + intercept.
@@ -61,9 +75,7 @@ class _Solution:
         Raises:
             ValueError: If X has other columns than those fitted, or holds NaN or infinity.
         """
-        X, rows = as_rows(X, self.coef.shape[-1], self.feature_names)
-        if X.shape[1] != self.coef.shape[-1]:
-            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}")
+        X, rows = self._rows(X)
         if is_sparse(X) and is_traced(self.coef):
             raise ValueError("predicting from a sparse X is not possible under a JAX transform")
         xp, leading = namespace(values := predict(self, X)), np.ndim(self.status)
@@ -182,6 +194,7 @@ class CrossValidation:
         path: The fits on all rows.
         fit: That at `lam_min`.
         fit_1se: That at `lam_1se`.
+        gamma: With `relax=True`, the best mix of the penalised fit (1) and its unpenalised refit (0); otherwise None.
     """
 
     lams: Array
@@ -193,9 +206,10 @@ class CrossValidation:
     path: Path
     fit: Fit
     fit_1se: Fit
+    gamma: Array | None = None
 
     def __repr__(self) -> str:
-        return _describe(self, "lam_min", "lam_1se", "l1_ratio", "lams", "mean_error", "fit")
+        return _describe(self, "lam_min", "lam_1se", "l1_ratio", "gamma", "lams", "mean_error", "fit")
 
 
 @precise
