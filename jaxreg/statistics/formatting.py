@@ -52,7 +52,8 @@ def summary_lines(inference: "Inference", target: Target = ()) -> list[str]:
         return np.asarray(values)[target]
 
     df, f_statistic = f"{inference.df_residual:,.15g}", of(inference.f_statistic)
-    f_test = f"; F({inference.df_model}, {df}) {f_statistic:.5g}, p {_p_value(of(inference.f_p_value))}"
+    counts = f"{inference.df_model}, {inference.df_inference:,.15g}"
+    f_test = f"; F({counts}) {f_statistic:.5g}, p {_p_value(of(inference.f_p_value))}"
     if inference.loss is not None:
         scale = f"Residual scale {of(inference.residual_sd):.5g} on {df} degrees of freedom"
         return [scale + ("" if np.isnan(f_statistic) else f_test)]

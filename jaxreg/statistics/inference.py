@@ -1,6 +1,7 @@
 """Standard errors, tests and diagnostics for unpenalised fits."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,22 +13,26 @@ from jaxreg.checks.weights import unusable_rows
 from jaxreg.core.arrays import Array, absolute, take
 from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
-from jaxreg.core.linalg import solve_triangle
-from jaxreg.data.factor import Factor, triangularise
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import any_loss, grid, routes
 from jaxreg.fitting.closed_form import closed_form
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.losses import Loss
 from jaxreg.results import Fit
-from jaxreg.solvers.options import SolverOptions
+from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.statistics import robust
+from jaxreg.statistics.basis import Basis, factor_for, orthonormalise
+from jaxreg.statistics.clusters import read_clusters
 from jaxreg.statistics.collinearity import diagnose
 from jaxreg.statistics.dependencies import Collinearity
-from jaxreg.statistics.influence import LEVERAGE_POWER, Basis, RowResults, read_rows, variance_along
-from jaxreg.statistics.regression_table import Inference, critical_value, read_level
+from jaxreg.statistics.hypotheses.restrictions import read_terms
+from jaxreg.statistics.hypotheses.wald import null_directions
+from jaxreg.statistics.influence import LEVERAGE_POWER, Estimator, RowResults, read_rows
+from jaxreg.statistics.regression_table import Inference, read_level, term_names
+from jaxreg.statistics.tabulation import Analysis, tabulate
+from jaxreg.status import JaxregWarning, warn
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west")
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "newey-west", "cluster")
 WEIGHT_TYPES = ("precision", "frequency")
 
 
@@ -38,6 +43,8 @@ def inference(
     y: Any = None,
     cov: str = "classical",
     *,
+    clusters: Any = None,
+    terms: Mapping[str, Any] | None = None,
     loss: Loss | None = None,
     level: float = 0.95,
     lags: int | None = None,
@@ -49,9 +56,13 @@ def inference(
     """The least-squares fit of `ols`, or the exact fit for `loss`, with its regression table.
 
     Args:
-        cov: The covariance of the estimates: "classical", "HC0" to "HC3", which allow for unequal noise, or
-            "newey-west", which also allows for correlated neighbours. A `Summary` allows only the first,
-            and a `loss` all but "HC2" and "HC3".
+        cov: The covariance of the estimates: "classical", "HC0" to "HC3", which allow for unequal noise;
+            "newey-west", which also allows for correlated neighbours; or "cluster", for any correlation within
+            `clusters`. A `Summary` allows only the first, and a `loss` all but "HC2" and "HC3".
+        clusters: (n,) the label of each row's cluster: numbers, text, dates or categories. For two ways, a list
+            of two such, or a frame of two columns.
+        terms: For `anova`, a dict from the name of each term to the positions of its columns in X. Any column
+            that it leaves out is a term by itself.
         level: The confidence level of the intervals.
         lags: How many rows apart "newey-west" looks. The default is ⌊4·(n/100)^(2/9)⌋.
         weight_type: A "precision" weight is an inverse variance, so each row of positive weight is one
@@ -67,112 +78,125 @@ def inference(
     >>> inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).stderr.round(4).tolist()
     [0.7937, 0.4243]
     """
-    from scipy import special
-
     cov = next((name for name in COVARIANCES if name.lower() == str(cov).lower()), cov)
     require_choice(cov, "cov", COVARIANCES)
     require_choice(weight_type, "weight_type", WEIGHT_TYPES)
+    if clusters is not None and cov != "cluster":
+        raise ValueError(f"clusters applies only to cov='cluster', not {cov!r}")
     level, counts = read_level(level), weight_type == "frequency"
     problem = prepare(X, y, fit_intercept, sample_weight, standardize)
     lam, options = problem.option(0.0, "lam"), any_loss.with_loss(problem, SolverOptions(), loss)
     route = routes.for_closed_form(problem, lam, "auto")
-    sample, (k, p) = problem.sample, problem.shape
+    sample, rows, p = problem.sample, problem.sample.rows, problem.shape[1]
+    if rows is None and cov != "classical":
+        raise ValueError(f"cov={cov!r} needs the rows, which a Summary does not hold")
     if problem.traced:
         raise ValueError("inference needs concrete data: call it outside jit, vmap and grad")
-    if sample.rows is None and cov != "classical":
-        raise ValueError(f"cov={cov!r} needs the rows, which a Summary does not hold")
-    weight = float(sample.moments.weight)
-    n = weight if counts else float(sample.moments.count)
+    term_columns, moments = read_terms(terms, p), sample.moments
+    n = float(moments.weight if counts else moments.count)
     lags = _read_lags(lags, cov, n, counts)
     if sample.by_columns or n <= p:
-        size = sample.moments.count if sample.by_columns else n
+        size = moments.count if sample.by_columns else n
         raise ValueError(f"inference needs more observations than columns, but has {size:g} for {p}")
+    ways = read_clusters(clusters, X, y, len(rows.y), rows.weights) if rows and cov == "cluster" else None
+    analysis = _analyse(problem, route, options, Estimator(cov, lags, ways, counts, n, None))
 
-    factor = Factor(*(np.asarray(part, float) for part in sample.factor()))
-    if options.loss is None:
-        fit = closed_form(problem, lam, route)
-    else:
-        fit, z = _robust_fit(problem, options, cov, counts)
-        factor = factor._replace(qty=factor.r @ z[:, 1:].T)
-    coef = np.asarray(fit.coef, float).reshape(k, p)
-    collinearity = diagnose(sample, factor.r)
-    unseen = _unseen(sample, factor.r, collinearity)
-    basis, factor = _orthonormalise(sample, factor, collinearity)
-    own_constant = None if fit_intercept else _own_constant(sample, basis)
-    centred, q = fit_intercept or own_constant is not None, len(basis.level)
-    if (df := n - q) <= 0:
-        raise ValueError(f"{n:g} observations and {q} parameters leave no degrees of freedom to estimate the noise")
-
-    by_row = RowResults(factor.rss)
+    by_row, df = analysis.by_row, analysis.estimator.df
+    if rows is None and not counts and X.log_weights is not None:
+        log_weights = X.settled().log_weights + n * np.log(n / analysis.weight)
+        analysis = analysis._replace(by_row=by_row._replace(log_weights=log_weights))
+    per_target, shared = tabulate(analysis, int(not fit_intercept), level)
+    if ways is not None:
+        _report_clustering(per_target["stderr"], shared, analysis)
     if options.loss is not None:
-        by_row = robust.read_rows(sample, options.loss, z, basis, cov, lags, counts, n)
-    elif sample.rows is None and not counts and X.log_weights is not None:
-        by_row = by_row._replace(log_weights=float(X.settled().log_weights) + n * np.log(n / weight))
-    elif sample.rows is not None:
-        by_row = read_rows(sample, coef, basis, cov, lags, counts, factor.rss * weight / df, df)
-    # The F test is of every direction of the basis but that of the constant.
-    effects, tested = factor.qty.T, np.eye(q)[:, int(fit_intercept) :]
-    if own_constant is not None:
-        effects = effects @ (tested := np.linalg.svd(own_constant[None])[2][1:].T)
-    mse, explained, df_model = by_row.mse, (effects**2).sum(axis=1), effects.shape[1]
-    covariance = mse / df if by_row.covariance is None else by_row.covariance * (n / df if cov == "HC1" else 1)
-    unknown = _undetermined(collinearity, p)
-    shown = slice(0 if fit_intercept else 1, None)
-    estimates = np.column_stack([np.reshape(fit.intercept, k), coef])[:, shown]
-    stderr = np.where(unknown, np.nan, variance_along(basis.of_parameters(), covariance) ** 0.5)[:, shown]
-    t = estimates / stderr
-    f = _wald(effects, covariance if covariance.ndim == 1 else tested.T @ covariance @ tested) / df_model
-    log_likelihood = (by_row.log_weights - n * (np.log(2 * np.pi * mse) + 1)) / 2
-    per_target = {
-        "estimates": estimates,
-        "stderr": stderr,
-        "t": t,
-        "p_values": 2 * special.stdtr(df, -abs(t)),
-        "conf_int": estimates[..., None] + stderr[..., None] * (critical_value(level, df) * np.array([-1, 1])),
-        "r2": explained / (explained + mse),
-        "adjusted_r2": 1 - mse / (explained + mse) * (n - centred) / df,
-        "residual_sd": (mse * weight / df) ** 0.5,
-        "f_statistic": f,
-        "f_p_value": special.fdtrc(df_model, df, f),
-        "log_likelihood": log_likelihood,
-        "aic": 2 * q - 2 * log_likelihood,
-        "bic": np.log(n) * q - 2 * log_likelihood,
-    }
-    if options.loss is not None:
-        per_target |= dict.fromkeys(("r2", "adjusted_r2", "log_likelihood", "aic", "bic"), np.full(k, np.nan))
-        per_target["residual_sd"] = mse**0.5
+        per_target |= dict.fromkeys(("r2", "adjusted_r2", "log_likelihood", "aic", "bic"), by_row.mse * np.nan)
+        per_target["residual_sd"] = by_row.mse**0.5
     if by_row.residuals is not None and sample_weight is not None:
         by_row.residuals[_cleared_rows(X, y, sample_weight)] = np.nan
     per_row: dict[str, Any] = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
     if problem.single_target:
         per_target = {name: value[0] for name, value in per_target.items()}
         per_row = {name: None if value is None else value[:, 0] for name, value in per_row.items()}
-    sd = (
-        sample.scale
-        if own_constant is None
-        else np.where(sample.centred.x_variance > 0, sample.centred.x_variance, np.nan) ** 0.5
-    )
-    result = Inference(
-        fit=fit,
-        **per_target,
-        **per_row,
-        leverage=by_row.leverage,
-        vif=np.where(unknown[1:], np.inf, ((basis.mapping * sd[:, None]) ** 2).sum(axis=1)),
-        collinearity=collinearity,
+    return Inference(
+        fit=problem.deliver(analysis.fit),
+        **problem.converted(per_target | per_row | shared),
+        collinearity=analysis.collinearity,
         n_observations=_tidy(n),
-        df_model=df_model,
+        df_model=analysis.rank - analysis.centred,
         df_residual=_tidy(df),
+        n_clusters=ways and ways.counts,
         cov=cov,
         lags=lags if cov == "newey-west" else None,
         level=level,
-        weight_type=weight_type if weight != sample.moments.count or sample_weight is not None else None,
-        has_own_constant=own_constant is not None,
+        weight_type=weight_type if sample_weight is not None or analysis.weight != moments.count else None,
+        has_own_constant=analysis.centred and not fit_intercept,
         loss=None if options.loss is None else loss,
-        _basis=basis,
-        _basis_covariance=covariance,
-        _unseen=unseen,
+        _term_columns=term_columns,
     )
-    return replace(problem.converted(result), fit=problem.deliver(fit))
+
+
+def _analyse(problem: Problem, route: Route, options: SolverOptions, estimator: Estimator) -> Analysis:
+    """Concrete data, in float64."""
+    sample, n = problem.sample, estimator.n
+    fit_intercept, weight = sample.settings.fit_intercept, float(sample.moments.weight)
+    if options.loss is None:
+        fit = closed_form(problem, problem.option(0.0, "lam"), route)
+    else:
+        fit, z = _robust_fit(problem, options, estimator.cov, estimator.counts)
+    coef = np.asarray(fit.coef, float).reshape(problem.shape)
+    factor = factor_for(sample, coef * sample.scale, None if fit.rank is None else int(fit.rank))
+    if options.loss is not None:
+        factor = factor._replace(qty=factor.r @ z[:, 1:].T)
+    collinearity = diagnose(sample, factor.r)
+    unseen = _unseen(sample, factor.r, collinearity)
+    basis, factor = orthonormalise(sample, factor, collinearity)
+    own_constant = None if fit_intercept else _own_constant(sample, basis, coef)
+    q = len(basis.level)
+    if (df := n - q) <= 0:
+        raise ValueError(f"{n:g} observations and {q} parameters leave no degrees of freedom to estimate the noise")
+
+    estimator, by_row = estimator._replace(df=df), RowResults(factor.rss)
+    if options.loss is not None:
+        by_row = robust.read_rows(sample, options.loss, z, basis, estimator)
+    elif sample.rows is not None:
+        by_row = read_rows(sample, coef, basis, estimator, factor.rss * weight / df)
+    constant, sd = basis.level, sample.scale
+    if own_constant is not None:
+        variance = sample.centred.x_variance
+        constant, sd = own_constant / np.linalg.norm(own_constant), np.where(variance > 0, variance, np.nan) ** 0.5
+    return Analysis(
+        fit=fit,
+        basis=basis,
+        estimator=estimator,
+        by_row=by_row,
+        weight=weight,
+        rank=q,
+        unknown=np.count_nonzero(null_directions(collinearity, len(sd)), axis=1) > 0,
+        effects=np.concatenate([np.zeros((len(coef), int(fit_intercept))), factor.qty.T], axis=1),
+        untested=np.outer(constant, constant),
+        centred=bool(constant.any()),
+        sd=sd,
+        collinearity=collinearity,
+        unseen=unseen,
+    )
+
+
+def _report_clustering(stderr: Array, shared: dict[str, Any], analysis: Analysis) -> None:
+    """Warn if the clusters leave some combination of the terms without a positive variance, other than by rank."""
+    assert analysis.estimator.clusters is not None
+    unknown, names = analysis.unknown[-stderr.shape[1] :], term_names(analysis.fit, stderr.shape[1])
+    lost = [names[j] for j in np.flatnonzero(np.isnan(stderr).any(axis=0) & ~unknown)]
+    listed = ", ".join(map(repr, lost[:6])) + (f" and {len(lost) - 6} more" if lost[6:] else "")
+    if analysis.estimator.clusters.both is not None:
+        values = np.linalg.eigvalsh(shared["_basis_covariance"])
+        if (values[:, 0] < -np.maximum(1e-8 * values[:, -1], shared["_least_variance"])).any():
+            terms = f"The standard error is NaN for {listed}" if lost else "Each single term's variance is positive"
+            cause = "the two-way clustered covariance is not positive semi-definite, as happens with few clusters or"
+            effect = "A joint test or an interval that meets a negative variance is not given"
+            return warn(f"{cause} with an indicator for each. {terms}. {effect}", JaxregWarning)
+    if lost:
+        cause = "the residuals cancel within each cluster, as they do if it has an indicator of its own"
+        warn(f"the clustered variance is 0 for {listed}, so the standard error is NaN: {cause}", JaxregWarning)
 
 
 def _robust_fit(problem: Problem, options: SolverOptions, cov: str, counts: bool) -> tuple[Fit, Array]:
@@ -212,38 +236,15 @@ def _read_lags(lags: int | None, cov: str, n: float, counts: bool) -> int:
     return int(lags)
 
 
-def _orthonormalise(sample: Sample, factor: Factor, collinearity: Collinearity) -> tuple[Basis, Factor]:
-    """The basis, and the factor without the columns that are sums of others.
-
-    Whatever the data determines has the same variance with them as without.
-    """
-    moments, p, first = sample.moments, len(factor.r), int(sample.settings.fit_intercept)
-    kept = np.delete(np.arange(p), np.array([relation.column for relation in collinearity.exact_relations], int))
-    if len(kept) < p:
-        reduced = triangularise(factor.r[:, kept], factor.qty)
-        factor = reduced._replace(rss=reduced.rss + factor.rss)
-    mapping = np.zeros((p, first + len(kept)))
-    mapping[kept, first:] = solve_triangle(factor.r, np.eye(len(kept))) / sample.scale[kept, None]
-    level = (np.arange(mapping.shape[1]) < first).astype(float)
-    return Basis(moments.origin.x, moments.offset.x, mapping, level), factor
-
-
-def _own_constant(sample: Sample, basis: Basis) -> Array | None:
+def _own_constant(sample: Sample, basis: Basis, coef: Array) -> Array | None:
     """For a fit without intercept: the constant's coordinates (q,), if it is a column or a sum of columns."""
     mean = sample.centred.x_mean @ basis.mapping  # a unit vector just if the columns fit a constant exactly
     if mean @ mean < 0.99:
         return None
     about_means = replace(sample, settings=sample.settings._replace(fit_intercept=True), measure=lambda: sample.centred)
-    return mean if any(relation.constant for relation in diagnose(about_means).exact_relations) else None
-
-
-def _undetermined(collinearity: Collinearity, p: int) -> Array:
-    """(p + 1,) for the intercept, then each coefficient. A constant column counts as left out."""
-    unknown = np.zeros(p + 1, bool)
-    for column, terms, constant, _ in collinearity.exact_relations:
-        unknown[1:][[column, *terms]] = True
-        unknown[0] |= bool(terms and constant)
-    return unknown
+    # If they do, centring takes one from their rank.
+    r = factor_for(about_means, 0 * coef, len(mean) - 1).r
+    return mean if any(relation.constant for relation in diagnose(about_means, r).exact_relations) else None
 
 
 def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
@@ -253,16 +254,6 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     # Terms within rounding are left out of a dependence, so the fitted rows miss it a little: one of n, by √n sd.
     missed = np.linalg.norm(r @ null, axis=0) * (16 + sample.moments.count**0.5)
     return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ absolute(null) + missed)
-
-
-def _wald(effects: Array, covariance: Array) -> Array:
-    """(k,) the squared distance of the effects (k, r) from zero, in standard errors."""
-    if covariance.ndim == 1:
-        return (effects**2).sum(axis=1) / covariance
-    values, vectors = np.linalg.eigh(covariance)
-    distances = (np.einsum("kr,krs->ks", effects, vectors) ** 2 / values).sum(axis=1)
-    # Rows of leverage 1 can leave a robust covariance singular, and the joint test undefined.
-    return np.where((values > 1e-12 * values[:, -1:]).all(axis=1), distances, np.nan)
 
 
 def _tidy(count: float) -> float:

@@ -1,7 +1,7 @@
 """The pass over the rows that inference needs: residuals, leverage, and the robust covariances."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,44 +10,25 @@ import numpy as np
 from jaxreg.core.arrays import Array, map_leaves, namespace
 from jaxreg.core.execution import off_explicit_mesh
 from jaxreg.data.moments import Moments
-from jaxreg.data.rows import Rows
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
-from jaxreg.stored import stored
+from jaxreg.statistics.basis import Basis
+from jaxreg.statistics.clusters import Clusters, Partition
+from jaxreg.statistics.sparse import SparseRows, sparse_rows
 
-_DEVICE_ROWS = 2**16
+_DEVICE_ROWS, _CACHED_ROWS = 2**16, 2**14
 LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 − leverage, by which a squared residual is divided
 
 
-@stored
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Basis:
-    """Coordinates u (q,) for a row, in which the weighted mean of u·uᵀ over the fitted rows is the identity.
+class Estimator(NamedTuple):
+    """Which covariance to estimate, and what it counts as an observation."""
 
-    The fit's parameters in these coordinates have a well-conditioned covariance, whatever X is like.
-    """
-
-    origin: Array  # (p,) the mean of X is origin + offset
-    offset: Array  # (p,)
-    mapping: Array  # (p, q) from a centred row
-    level: Array  # (q,) the coordinates of the mean: (1, 0, …) with an intercept, else zero
-
-    def of_rows(self, moved: Array) -> Array:
-        """(m, q) for rows (m, p) from which `origin` has been taken."""
-        coordinates = moved @ self.mapping
-        coordinates += self.level - self.offset @ self.mapping
-        return coordinates
-
-    def of_parameters(self) -> Array:
-        """(p + 1, q): the intercept, which is the prediction at zero, then each coefficient."""
-        return np.concatenate([self.of_rows(-self.origin[None]), self.mapping])
-
-
-def variance_along(directions: Array, covariance: Array) -> Array:
-    """(k, m) for directions (m, q), given each target's covariance: (k, q, q), or (k,) times the identity."""
-    if covariance.ndim == 1:
-        return covariance[:, None] * np.einsum("mq,mq->m", directions, directions)
-    return np.maximum([np.einsum("mq,mq->m", directions @ each, directions) for each in covariance], 0)
+    cov: str
+    lags: int
+    clusters: Clusters | None
+    counts: bool  # the weights are frequencies
+    n: Any  # observations
+    df: Any  # n less the parameters
 
 
 class Sandwich:
@@ -86,11 +67,9 @@ def residual_blocks(
 
     `coef` is (k, p). The coordinates, which are as large as X, stay where it is; the rest are float64 on the host.
     """
-    parts: Iterable[Rows] = [rows]
-    if not rows.on_host:  # short sums keep their digits in float32
-        rows, (coef, basis) = jax.tree.map(off_explicit_mesh, rows), _in_type((coef, basis), rows.X.dtype)
-        parts = (rows.take(slice(start, start + _DEVICE_ROWS)) for start in range(0, len(rows.y), _DEVICE_ROWS))
-    for part in parts:
+    if not rows.on_host:
+        coef, basis = _in_type((coef, basis), rows.X.dtype)
+    for part in _parts(rows):
         for block, fitted in part.fitted(moments.origin, coef, moments.intercept(coef), dense=True):
             coordinates = basis.of_rows(block.X)
             lengths = namespace(coordinates).einsum("mq,mq->m", coordinates, coordinates)
@@ -108,19 +87,20 @@ class RowResults(NamedTuple):
     log_weights: float = 0.0  # Σ log(precision / its mean)
 
 
-def read_rows(
-    sample: Sample, coef: Array, basis: Basis, cov: str, lags: int, counts: bool, pooled: Array, df: float
-) -> RowResults:
+def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, pooled: Array) -> RowResults:
     """`pooled` (k,) is the variance of an observation of weight 1."""
-    moments, q = sample.moments, len(basis.level)
-    assert sample.rows is not None
-    total, n = float(moments.weight), sample.rows.X.shape[0]
-    sandwich = None if cov == "classical" else Sandwich(len(coef), q, lags)
-    residuals, leverage, cooks = np.empty((n, len(coef))), np.empty(n), np.empty((n, len(coef)))
-    squares, log_weights, start = np.zeros(len(coef)), 0.0, 0
-    amplification = 1 + np.linalg.norm(basis.mapping * sample.scale[:, None])
+    rows, moments, (cov, lags, clusters, counts, _, df) = sample.rows, sample.moments, estimator
+    assert rows is not None
+    total, n, k, q = float(moments.weight), len(rows.y), len(coef), len(basis.level)
+    sparse = sparse_rows(sample, basis, lags)
+    needs_scores = cov != "classical" and clusters is None
+    sandwich, all_scores = Sandwich(k, q, lags), []
+    residuals, leverage, cooks = np.empty((n, k)), np.empty(n), np.empty((n, k))
+    squares, log_weights, start = np.zeros(k), 0.0, 0
+    amplification = basis.amplification(sample.scale) ** (2 if sparse else 1)
     rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
-    for coordinates, lengths, residual, weights in residual_blocks(sample.rows, moments, coef, basis):
+    blocks = _sparse_blocks(sparse, rows, moments, coef) if sparse else residual_blocks(rows, moments, coef, basis)
+    for coordinates, lengths, residual, weights in blocks:
         part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
         precision = used * 1.0 if counts else weights  # of each observation that the row stands for
         residuals[part] = residual
@@ -129,18 +109,75 @@ def read_rows(
         # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
         complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
         cooks[part] = (precision * leverage[part])[:, None] * (residual / complement) ** 2
-        if not counts and sample.rows.weights is not None:
+        if not counts and rows.weights is not None:
             log_weights += np.log(weights[used] * (moments.count / total)).sum()
-        if sandwich:
+        if needs_scores:
             scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
             if power := LEVERAGE_POWER.get(cov):
                 typical = (weights[:, None] * pooled) ** 0.5 / total
                 scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
-            if lags and not used.all():  # a dropped row takes up no time
-                coordinates, scores = coordinates[used], scores[used]
-            sandwich.add(coordinates, scores)
+            if sparse:
+                all_scores.append(scores)
+            elif lags and not used.all():  # a dropped row takes up no time
+                sandwich.add(coordinates[used], scores[used])
+            else:
+                sandwich.add(coordinates, scores)
     cooks /= q * squares / df
-    return RowResults(squares / total, residuals, leverage, cooks, sandwich.finish() if sandwich else None, log_weights)
+    covariance = None
+    if clusters is not None:
+        meat = sparse.cluster_meat if sparse else functools.partial(cluster_meat, rows, basis)
+        covariance = clustered(meat, residuals, rows.weights, total, estimator)
+    elif needs_scores and sparse:
+        used = np.ones(n, bool) if rows.weights is None else rows.weights > 0
+        covariance = np.array([sparse.meat(each, lags, used) for each in np.concatenate(all_scores).T])
+    elif needs_scores:
+        covariance = sandwich.finish()
+    return RowResults(squares / total, residuals, leverage, cooks, covariance, log_weights)
+
+
+def clustered(
+    meat: Callable[[Array, Partition], Array], slopes: Array, weights: Array | None, total: Any, estimator: Estimator
+) -> Array:
+    """(k, q, q) from the loss's `slopes` (n, k) at each row. `meat` is a `cluster_meat` of the fitted rows."""
+    assert estimator.clusters is not None
+    xp = namespace(slopes)
+    scores = slopes.T * ((1 if weights is None else xp.asarray(weights)) / total)
+    return estimator.clusters.combine(
+        lambda partition: xp.stack([meat(each, partition) for each in scores]), estimator.n, estimator.df
+    )
+
+
+def cluster_meat(rows: Rows, basis: Basis, scores: Array, partition: Partition) -> Array:
+    """(q, q) the sum of the outer products of each cluster's total of `scores` (n,) times coordinates."""
+    origin = RowVector(basis.origin, np.zeros(rows.y.shape[1]))
+    totals, start = np.zeros((partition.size, len(basis.origin))), 0
+    # Each block gives a total for every cluster, so it should have more rows than that.
+    in_place = type(rows.X) is np.ndarray and rows.X.flags.c_contiguous and rows.is_read_in_place(origin)
+    size = len(rows.y) if in_place else max(rows.block_size, partition.size)
+    for part in _parts(rows):
+        for block in part.blocks(origin, size, dense=True):
+            span, start = slice(start, start + len(block.y)), start + len(block.y)
+            totals += np.asarray(partition.totals(block.X, scores[span], span))
+    at_origin = basis.of_rows(np.zeros((1, len(basis.origin))))
+    coordinates = totals @ basis.mapping
+    coordinates += np.bincount(partition.codes, scores, partition.size)[:, None] * at_origin
+    return coordinates.T @ coordinates
+
+
+def _parts(rows: Rows) -> Iterable[Rows]:
+    """Rows on a device go in parts, since short sums keep their digits in float32."""
+    if rows.on_host:
+        return [rows]
+    rows = jax.tree.map(off_explicit_mesh, rows)
+    return (rows.take(slice(start, start + _DEVICE_ROWS)) for start in range(0, len(rows.y), _DEVICE_ROWS))
+
+
+def _sparse_blocks(sparse: SparseRows, rows: Rows, moments: Moments, coef: Array) -> Iterator[tuple[Any, ...]]:
+    """As `residual_blocks`, without coordinates."""
+    lengths, residuals = sparse.lengths(), rows.y - moments.origin.y - sparse.fitted(coef, moments.intercept(coef))
+    for part in (slice(start, start + _CACHED_ROWS) for start in range(0, len(lengths), _CACHED_ROWS)):
+        weights = np.ones(len(lengths[part])) if rows.weights is None else rows.weights[part]
+        yield None, lengths[part], residuals[part], weights
 
 
 def _in_type(arrays: Any, dtype: Any) -> Any:

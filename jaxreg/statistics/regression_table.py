@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.checks.frames import as_matrix
 from jaxreg.checks.labels import is_sparse, require_aligned
 from jaxreg.checks.options import read_option, require_choice
 from jaxreg.core.arrays import Array, is_traced
@@ -18,9 +17,12 @@ from jaxreg.data.rows import Rows, RowVector
 from jaxreg.losses import Loss
 from jaxreg.results import Fit
 from jaxreg.statistics import formatting
+from jaxreg.statistics.basis import Basis, standard_errors
+from jaxreg.statistics.clusters import degrees_of_freedom
 from jaxreg.statistics.dependencies import Collinearity, label
-from jaxreg.statistics.influence import Basis, variance_along
-from jaxreg.status import RankWarning, warn
+from jaxreg.statistics.hypotheses.distributions import critical_value
+from jaxreg.statistics.hypotheses.restrictions import TermColumns
+from jaxreg.status import JaxregWarning, RankWarning, warn
 from jaxreg.stored import stored
 
 _STATIC = {"static": True}
@@ -41,13 +43,13 @@ class Inference:
         estimates: (m,) value of each term.
         stderr: (m,) standard errors, of the kind that `cov` names.
         t: (m,) estimates over their standard errors.
-        p_values: (m,) two-sided, from Student's t on `df_residual` degrees of freedom.
+        p_values: (m,) two-sided, from Student's t on `df_inference` degrees of freedom.
         conf_int: (m, 2) lower and upper confidence bounds, at `level`.
         r2: R² about the mean; or about zero, if there is neither an intercept nor a constant among the columns.
         adjusted_r2: R² with each sum of squares divided by its degrees of freedom.
         residual_sd: The estimated sd of the noise in an observation of weight 1.
         f_statistic: The test, under `cov`, that all slopes are zero.
-        f_p_value: Its p-value, from F on `df_model` and `df_residual` degrees of freedom.
+        f_p_value: Its p-value, from F on `df_model` and `df_inference` degrees of freedom.
         log_likelihood: The Gaussian log-likelihood at the fit.
         aic: Akaike's information criterion. The noise variance is not counted as a parameter.
         bic: The Bayesian information criterion, likewise.
@@ -59,6 +61,7 @@ class Inference:
         n_observations: The rows of positive weight, or the sum of the weights if they are frequencies.
         df_model: The rank of the model, not counting its constant.
         df_residual: `n_observations` minus the rank of the model.
+        n_clusters: The number of clusters in each way of clustering. None for any other kind of standard errors.
         cov: The kind of standard errors, as given to `inference`.
         lags: The lags of Newey-West standard errors. None for any other kind.
         level: The confidence level of `conf_int`, and the default of `predict_interval`.
@@ -90,6 +93,7 @@ class Inference:
     n_observations: float = field(metadata=_STATIC)
     df_model: int = field(metadata=_STATIC)
     df_residual: float = field(metadata=_STATIC)
+    n_clusters: tuple[int, ...] | None = field(default=None, metadata=_STATIC)
     cov: str = field(metadata=_STATIC)
     lags: int | None = field(metadata=_STATIC)
     level: float = field(metadata=_STATIC)
@@ -99,6 +103,8 @@ class Inference:
     _basis: Basis
     _basis_covariance: Array  # of the estimates, in that basis: (k, q, q), or (k,) times the identity
     _unseen: Array  # (p, ·) directions in which the fitted rows never vary
+    _least_variance: Array | None = None  # (k,) with clusters: a variance in the basis that counts as 0
+    _term_columns: TermColumns | None = field(default=None, metadata=_STATIC)
 
     @property
     def cond(self) -> float:
@@ -108,8 +114,12 @@ class Inference:
     @property
     def terms(self) -> tuple[str, ...]:
         """The name of each of the m terms."""
-        names = ("intercept", *(label(j, self.fit.feature_names) for j in range(len(self.vif))))
-        return names[-self.stderr.shape[-1] :]
+        return term_names(self.fit, self.stderr.shape[-1])
+
+    @property
+    def df_inference(self) -> float:
+        """The degrees of freedom of t, and of F's denominator: `df_residual`, or one less than the fewest clusters."""
+        return self.df_residual if self.n_clusters is None else degrees_of_freedom(self.n_clusters)
 
     @property
     @precise
@@ -144,21 +154,21 @@ class Inference:
         if kind == "observation" and self.loss is not None:
             raise ValueError("an interval for an observation assumes normal noise: with this loss, use kind='mean'")
         require_aligned(X=X, sample_weight=sample_weight)
-        critical = critical_value(self.level if level is None else read_level(level), self.df_residual)
-        if is_traced(self, X := as_matrix(X, self.fit.feature_names), sample_weight):
+        critical = critical_value(self.level if level is None else read_level(level), self.df_inference)
+        if is_traced(self, X := self.fit.design(X), sample_weight):
             raise ValueError("predict_interval needs concrete data: call it outside jit, vmap and grad")
         predicted, n = self.fit.predict(X), X.shape[0]
-        basis, in_basis, unseen = jax.tree.map(np.asarray, (self._basis, self._basis_covariance, self._unseen))
-        variance, start = np.empty((n, len(in_basis))), 0
+        stored = self._basis, self._basis_covariance, self._least_variance, self._unseen
+        basis, in_basis, least, unseen = jax.tree.map(np.asarray, stored)
+        variance, breaks, start = np.empty((n, len(in_basis))), np.empty(n, bool), 0
         new = Rows(X.tocsr() if is_sparse(X) else np.asarray(X), np.zeros((n, 0)), None)
         for block in new.blocks(RowVector(basis.origin, np.zeros(0)), dense=True):
-            known = (abs(block.X @ unseen - basis.offset @ unseen) <= 1).all(axis=1)
-            part, start = slice(start, start + len(known)), start + len(known)
-            variance[part] = np.where(known, variance_along(basis.of_rows(block.X), in_basis), np.nan).T
-        if rows := np.flatnonzero(np.isnan(variance[:, 0])).tolist():
-            others = f" and {len(rows) - 1} more" if rows[1:] else ""
-            message = "the columns break a dependence that held in every fitted row, so the interval is NaN"
-            warn(f"at row {rows[0]}{others}, {message}", RankWarning)
+            part, start = slice(start, start + len(block.y)), start + len(block.y)
+            breaks[part] = (abs(block.X @ unseen - basis.offset @ unseen) > 1).any(axis=1)
+            variance[part] = standard_errors(basis.of_rows(block.X), in_basis, least, breaks[part]).T ** 2
+        _warn_of_rows(breaks, "the columns break a dependence that held in every fitted row", RankWarning)
+        if least is not None:
+            _warn_of_rows(np.isnan(variance).any(axis=1) & ~breaks, "the clustered variance is not positive")
         if kind == "observation":
             weights = (
                 np.ones(n) if sample_weight is None else read_option(sample_weight, "sample_weight", (n,), float)[0]
@@ -184,6 +194,8 @@ class Inference:
     def _heading(self) -> str:
         weights = f" with {self.weight_type} weights" if self.weight_type else ""
         errors = f"Newey-West standard errors over {self.lags} lags" if self.lags is not None else None
+        if self.n_clusters is not None:
+            errors = f"standard errors from {' and '.join(f'{count:,}' for count in self.n_clusters)} clusters"
         observations = f"{self.n_observations:,.15g} observations{weights}"
         return f"{self.loss or 'Least squares'} on {observations}, {errors or self.cov + ' standard errors'}"
 
@@ -199,6 +211,12 @@ class Inference:
         return "\n".join([*rows, "", *formatting.summary_lines(self, target)])
 
 
+def _warn_of_rows(affected: Array, cause: str, category: type[JaxregWarning] = JaxregWarning) -> None:
+    if rows := np.flatnonzero(affected).tolist():
+        others = f" and {len(rows) - 1} more" if rows[1:] else ""
+        warn(f"at row {rows[0]}{others}, {cause}, so the interval is NaN", category)
+
+
 def read_level(level: float) -> float:
     """The confidence level as a float. Raises ValueError unless it is strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < level < 1:
@@ -206,8 +224,6 @@ def read_level(level: float) -> float:
     return float(level)
 
 
-def critical_value(level: float, df: float) -> float:
-    """The half-width, in standard errors, of a two-sided interval from Student's t on `df` degrees of freedom."""
-    from scipy.special import stdtrit
-
-    return -float(stdtrit(df, (1 - level) / 2))
+def term_names(fit: Fit, m: int) -> tuple[str, ...]:
+    """The intercept, if there are more terms than columns, then each column."""
+    return ("intercept", *(label(j, fit.feature_names) for j in range(fit.coef.shape[-1])))[-m:]

@@ -1,5 +1,6 @@
 """The covariance of a Huber or quantile fit: the scatter of the loss's slopes, over the square of its curvature."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,13 @@ from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.losses import NORMAL_MEDIAN
 from jaxreg.solvers.options import RobustLoss
-from jaxreg.statistics.influence import Basis, RowResults, Sandwich, residual_blocks
+from jaxreg.statistics.basis import Basis
+from jaxreg.statistics.influence import Estimator, RowResults, Sandwich, cluster_meat, clustered, residual_blocks
 
 
-def read_rows(
-    sample: Sample, loss: RobustLoss, z: Array, basis: Basis, cov: str, lags: int, counts: bool, n: float
-) -> RowResults:
-    """For the fit `z` (k, 1 + p) to n observations. The `mse` is the square of a scale that outliers do not move."""
+def read_rows(sample: Sample, loss: RobustLoss, z: Array, basis: Basis, estimator: Estimator) -> RowResults:
+    """For the fit `z` (k, 1 + p). The `mse` is the square of a scale that outliers do not move."""
+    cov, lags, clusters, counts, n, _ = estimator
     moments, (k, q), total = sample.moments, (len(z), len(basis.level)), float(sample.moments.weight)
     about_fit = replace(
         moments, origin=RowVector(moments.origin.x, z[:, 0]), offset=RowVector(moments.offset.x, 0 * z[:, 0])
@@ -39,7 +40,8 @@ def read_rows(
             raise ValueError("half of the rows lie on the fit, so the density that standard errors need is not defined")
         curvatures = _densities(residuals, spread * _bandwidth(float(loss.q), n))
         # The variance of a slope is known. Only its correlation with its neighbours' has to be estimated.
-        slopes = loss.q - (residuals < 0) if lags else np.full_like(residuals, (loss.q * (1 - loss.q)) ** 0.5)
+        sd = (loss.q * (1 - loss.q)) ** 0.5
+        slopes = loss.q - (residuals < 0) if lags or clusters else np.full_like(residuals, sd)
     mean = shares @ curvatures
     if cov == "classical":
         _require_curvature(mean)
@@ -52,11 +54,16 @@ def read_rows(
     for coordinates, *_ in residual_blocks(*arguments):
         part, start = slice(start, start + len(coordinates)), start + len(coordinates)
         bread.add(coordinates, roots[part])
-        used = weights[part] > 0  # a dropped row takes up no time
-        meat.add(coordinates[used], scores[part][used])
+        if clusters is None:
+            used = weights[part] > 0  # a dropped row takes up no time
+            meat.add(coordinates[used], scores[part][used])
     _require_curvature(np.linalg.eigvalsh(hessian := bread.finish())[:, 0] / mean)
     inverse = np.linalg.inv(hessian)
-    return results._replace(covariance=inverse @ meat.finish() @ inverse)
+    if clusters is None:
+        scatter = meat.finish()
+    else:
+        scatter = clustered(functools.partial(cluster_meat, sample.rows, basis), slopes, weights, total, estimator)
+    return results._replace(covariance=inverse @ scatter @ inverse)
 
 
 def _require_curvature(least: Array) -> None:

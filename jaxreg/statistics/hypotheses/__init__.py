@@ -1,0 +1,1 @@
+"""Tests of linear restrictions on the terms of a regression table."""

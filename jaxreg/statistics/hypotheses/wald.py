@@ -1,0 +1,101 @@
+"""Wald's test, in its F form, of restrictions that may be redundant, or that the data may not determine."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.core.arrays import Array, Number, namespace, stop_gradient
+from jaxreg.core.linalg import solve_triangle
+from jaxreg.statistics.dependencies import Collinearity
+
+_REDUNDANT = 1e-10  # what is left of a unit row of R, after its part along the others
+_DETERMINED = 1e-5  # the multipliers of a dependence are printed to six digits, so a user may copy no more
+
+
+def negligible(dtype: Any) -> float:
+    """A variance below this share of another is lost in the rounding of a covariance of this type."""
+    return float(np.finfo(dtype).eps) ** 0.75
+
+
+def squared_distance(effects: Array, covariance: Array, least: Number, tolerance: float) -> Array:
+    """(k,) of the effects (k, r) from zero, in standard errors. The covariance is (k, r, r), or (k,) times I.
+
+    It is NaN where some direction has a variance under `least` (k,), or under `tolerance` times the largest. Few
+    clusters, two-way clusters and rows of leverage 1 can each leave a robust covariance so.
+    """
+    if covariance.ndim == 1:
+        return (effects**2).sum(axis=1) / covariance
+    xp, identity = namespace(effects, covariance), np.eye(effects.shape[1], dtype=covariance.dtype)
+    finite = xp.isfinite(covariance).all((1, 2))
+    values = xp.linalg.eigvalsh(xp.where(finite[:, None, None], stop_gradient(covariance), identity))
+    sound = finite & (values > xp.maximum(tolerance * values[:, -1:], xp.reshape(least, (-1, 1)))).all(axis=1)
+    solved = xp.linalg.solve(xp.where(sound[:, None, None], covariance, identity), effects[..., None])[..., 0]
+    return xp.where(sound, (effects * solved).sum(axis=1), np.nan)
+
+
+class Estimates(NamedTuple):
+    """What a test needs to know of a table with m terms and k targets, in float64 on the host."""
+
+    values: Array  # (k, m)
+    directions: Array  # (m, q) each term in the basis
+    covariance: Array  # in the basis: (k, q, q), or (k,) times the identity
+    least_variance: Number  # (k,)
+    tolerance: float
+    null: Array  # (m, ·) changes of the estimates that change no fitted value
+    most: float  # restrictions that the clusters allow
+
+    def f_statistic(self, matrix: Array, values: Number) -> Array:
+        """(k,) for r independent restrictions (r, m) that the data determines. NaN if their covariance is singular."""
+        if not 0 < len(matrix) <= self.most:
+            return np.full(len(self.values), np.nan)
+        # Restated along orthonormal directions, the restrictions do not square the condition number of X.
+        directions, triangle = np.linalg.qr((matrix @ self.directions).T)
+        effects = solve_triangle(triangle, (self.values @ matrix.T - values).T, transpose=True).T
+        covariance = self.covariance if self.covariance.ndim == 1 else directions.T @ self.covariance @ directions
+        return squared_distance(effects, covariance, self.least_variance, self.tolerance) / len(matrix)
+
+    def undetermined(self, matrix: Array) -> Array:
+        """(r,) the restrictions whose left-hand side differs between fits that are equally good."""
+        return (np.abs(matrix @ self.null) > _DETERMINED * (np.abs(matrix) @ np.abs(self.null))).any(axis=1)
+
+    def determined_part(self, terms: list[int]) -> Array:
+        """(r, m) a basis of those combinations of the `terms` that the data determines."""
+        from scipy.linalg import null_space
+
+        null, units = self.null[terms], np.ones(len(terms))
+        within = np.eye(len(terms))
+        if null.any():
+            units = np.where(null.any(axis=1), np.abs(null).max(axis=1), 1)
+            null = null[:, null.any(axis=0)] / units[:, None]
+            within = null_space((null / np.linalg.norm(null, axis=0)).T, _DETERMINED).T
+        matrix = np.zeros((len(within), len(self.null)))
+        matrix[:, terms] = within / units
+        return matrix
+
+
+def null_directions(collinearity: Collinearity, p: int) -> Array:
+    """(p + 1, ·) for the intercept, then each coefficient. A constant column counts as left out."""
+    relations = collinearity.exact_relations
+    null = np.zeros((p + 1, len(relations)))
+    for direction, (column, terms, constant, _) in zip(null.T, relations, strict=True):
+        direction[1:][[column, *terms]] = [-1, *terms.values()]
+        direction[0] = constant if terms else 0
+    return null
+
+
+def independent(matrix: Array, values: Array) -> tuple[Array, Array]:
+    """The restrictions without those that the others imply. Raises ValueError if they contradict each other."""
+    from scipy.linalg import qr
+
+    # Neither the units of a term nor the scale of an equation should decide the rank.
+    scaled = matrix / np.where(matrix.any(axis=1), np.abs(matrix).max(axis=1), 1)[:, None]
+    scaled = scaled[:, scaled.any(axis=0)]
+    triangle, order = qr((scaled / np.abs(scaled).max(axis=0)).T, mode="r", pivoting=True)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > _REDUNDANT)
+    kept, rest = order[:rank], order[rank:]
+    sides = values / np.where(matrix.any(axis=1), np.abs(matrix).max(axis=1), 1)
+    multipliers = solve_triangle(triangle[:rank, :rank], triangle[:rank, rank:])
+    multipliers *= np.abs(multipliers) > _REDUNDANT
+    if (np.abs(sides[kept] @ multipliers - sides[rest]) > 1e-8 * (np.abs(sides[kept]) @ np.abs(multipliers))).any():
+        raise ValueError("the restrictions contradict each other")
+    return matrix[kept], values[kept]
