@@ -35,7 +35,7 @@ class Basis:
 
     def of_rows(self, moved: Array) -> Array:
         """(m, q) for rows (m, p) from which `origin` has been taken."""
-        coordinates = moved @ self.mapping
+        coordinates = (self.mapping.T @ moved.T).T  # NumPy is slow along short rows, so they are stored by column
         coordinates += self.level - self.offset @ self.mapping
         return coordinates
 

@@ -5,22 +5,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.frames import as_matrix, as_numbers
 from jaxreg.checks.options import require_choice, require_count
 from jaxreg.checks.weights import unusable_rows
-from jaxreg.core.arrays import Array, absolute, take
+from jaxreg.core.arrays import Array, absolute, is_traced, namespace, take
 from jaxreg.core.docstrings import EXACT_LOSS, documented
 from jaxreg.core.execution import precise
+from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
 from jaxreg.fitting import any_loss, grid, routes
 from jaxreg.fitting.closed_form import closed_form
 from jaxreg.fitting.problem import Problem, prepare
+from jaxreg.fitting.tracing import as_one_program
 from jaxreg.losses import Loss
 from jaxreg.results import Fit
 from jaxreg.solvers.options import Route, SolverOptions
-from jaxreg.statistics import robust
+from jaxreg.statistics import formatting, robust, traced
 from jaxreg.statistics.basis import Basis, factor_for, orthonormalise
 from jaxreg.statistics.clusters import read_clusters
 from jaxreg.statistics.collinearity import diagnose
@@ -37,6 +40,7 @@ WEIGHT_TYPES = ("precision", "frequency")
 
 
 @functools.partial(documented, loss=EXACT_LOSS)
+@as_one_program
 @precise
 def inference(
     X: Any,
@@ -73,7 +77,8 @@ def inference(
         An `Inference`, which prints as the table.
 
     Raises:
-        ValueError: For bad input, without more observations than columns, and under a JAX transform.
+        ValueError: For bad input, and without more observations than columns. Under a JAX transform, where X
+            and y must be dense and the loss squared, the table's `status` says so instead.
 
     >>> inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).stderr.round(4).tolist()
     [0.7937, 0.4243]
@@ -91,29 +96,35 @@ def inference(
     if rows is None and cov != "classical":
         raise ValueError(f"cov={cov!r} needs the rows, which a Summary does not hold")
     if problem.traced:
-        raise ValueError("inference needs concrete data: call it outside jit, vmap and grad")
+        _require_traceable(problem, options, cov == "newey-west" and lags is None)
     term_columns, moments = read_terms(terms, p), sample.moments
-    n = float(moments.weight if counts else moments.count)
-    lags = _read_lags(lags, cov, n, counts)
-    if sample.by_columns or n <= p:
-        size = moments.count if sample.by_columns else n
+    n = _as_count(moments.weight if counts else moments.count)
+    most = len(rows.y) if rows and problem.traced else n  # what is known of n while tracing
+    lags = _read_lags(lags, cov, most, counts)
+    if sample.by_columns or (most <= p and not (counts and problem.traced)):
+        size = moments.count if sample.by_columns and not problem.traced else most
         raise ValueError(f"inference needs more observations than columns, but has {size:g} for {p}")
     ways = read_clusters(clusters, X, y, len(rows.y), rows.weights) if rows and cov == "cluster" else None
-    analysis = _analyse(problem, route, options, Estimator(cov, lags, ways, counts, n, None))
+    estimator = Estimator(cov, lags, ways, counts, n, None)
+    if problem.traced:
+        analysis = traced.analyse(problem, closed_form(problem, lam, route), estimator)
+    else:
+        analysis = _analyse(problem, route, options, estimator)
 
-    by_row, df = analysis.by_row, analysis.estimator.df
+    by_row, is_weighted = analysis.by_row, sample_weight is not None or (not rows and moments.weight != moments.count)
     if rows is None and not counts and X.log_weights is not None:
         log_weights = X.settled().log_weights + n * np.log(n / analysis.weight)
         analysis = analysis._replace(by_row=by_row._replace(log_weights=log_weights))
     per_target, shared = tabulate(analysis, int(not fit_intercept), level)
-    if ways is not None:
+    if ways is not None and not problem.traced:
         _report_clustering(per_target["stderr"], shared, analysis)
     if options.loss is not None:
         per_target |= dict.fromkeys(("r2", "adjusted_r2", "log_likelihood", "aic", "bic"), by_row.mse * np.nan)
         per_target["residual_sd"] = by_row.mse**0.5
-    if by_row.residuals is not None and sample_weight is not None:
-        by_row.residuals[_cleared_rows(X, y, sample_weight)] = np.nan
     per_row: dict[str, Any] = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
+    if rows and sample_weight is not None:
+        cleared = _cleared_on_device(X, y, rows) if problem.traced else _cleared_rows(X, y, sample_weight)
+        per_row["residuals"] = namespace(by_row.residuals).where(cleared[:, None], np.nan, by_row.residuals)
     if problem.single_target:
         per_target = {name: value[0] for name, value in per_target.items()}
         per_row = {name: None if value is None else value[:, 0] for name, value in per_row.items()}
@@ -121,18 +132,28 @@ def inference(
         fit=problem.deliver(analysis.fit),
         **problem.converted(per_target | per_row | shared),
         collinearity=analysis.collinearity,
-        n_observations=_tidy(n),
+        n_observations=n,
         df_model=analysis.rank - analysis.centred,
-        df_residual=_tidy(df),
+        df_residual=_as_count(analysis.estimator.df),
         n_clusters=ways and ways.counts,
         cov=cov,
         lags=lags if cov == "newey-west" else None,
         level=level,
-        weight_type=weight_type if sample_weight is not None or analysis.weight != moments.count else None,
-        has_own_constant=analysis.centred and not fit_intercept,
+        weight_type=weight_type if is_weighted else None,
+        has_own_constant=False if fit_intercept else analysis.centred,
         loss=None if options.loss is None else loss,
         _term_columns=term_columns,
     )
+
+
+def _require_traceable(problem: Problem, options: SolverOptions, chooses_lags: bool) -> None:
+    rows, under = problem.sample.rows, "under jit, vmap and grad"
+    if options.loss is not None:
+        raise ValueError(f"{under}, inference is for least squares alone: with this loss it needs concrete data")
+    if rows is None or rows.on_host:
+        raise ValueError(f"{under}, inference needs traced rows: not a Summary, nor only a traced standardize")
+    if chooses_lags and rows.weights is not None:
+        raise ValueError(f"{under}, the default lags would depend on how many weights are 0: pass lags")
 
 
 def _analyse(problem: Problem, route: Route, options: SolverOptions, estimator: Estimator) -> Analysis:
@@ -186,7 +207,7 @@ def _report_clustering(stderr: Array, shared: dict[str, Any], analysis: Analysis
     assert analysis.estimator.clusters is not None
     unknown, names = analysis.unknown[-stderr.shape[1] :], term_names(analysis.fit, stderr.shape[1])
     lost = [names[j] for j in np.flatnonzero(np.isnan(stderr).any(axis=0) & ~unknown)]
-    listed = ", ".join(map(repr, lost[:6])) + (f" and {len(lost) - 6} more" if lost[6:] else "")
+    listed = formatting.listed(lost)
     if analysis.estimator.clusters.both is not None:
         values = np.linalg.eigvalsh(shared["_basis_covariance"])
         if (values[:, 0] < -np.maximum(1e-8 * values[:, -1], shared["_least_variance"])).any():
@@ -215,11 +236,21 @@ def _robust_fit(problem: Problem, options: SolverOptions, cov: str, counts: bool
 
 
 def _cleared_rows(X: Any, y: Any, weights: Any) -> Array:
-    """(n,) the rows of weight 0 that the fit saw as zeros, since they hold NaN or the like."""
+    """(n,) the rows of weight 0 that the fit saw as zeros, since they hold NaN or the like; or one False for all."""
     masked = np.flatnonzero(as_numbers(weights, "sample_weight") == 0)
     if not len(masked):
-        return masked
+        return np.zeros(1, bool)
     return unusable_rows(as_matrix(X), masked) | unusable_rows(as_numbers(y, "y"), masked)
+
+
+def _cleared_on_device(X: Any, y: Any, rows: Rows) -> Array:
+    """(n,) the rows of weight 0 that hold NaN or infinity, or that the fit saw as zeros in place of other values."""
+    given = as_matrix(X), as_numbers(y, "y").reshape(rows.y.shape)
+    changed = [
+        ~jnp.isfinite(before).all(axis=1) | ((after == 0).all(axis=1) & (before != 0).any(axis=1))
+        for before, after in zip(given, (rows.X, rows.y), strict=True)
+    ]
+    return (rows.weights == 0) & (changed[0] | changed[1])
 
 
 def _read_lags(lags: int | None, cov: str, n: float, counts: bool) -> int:
@@ -256,5 +287,6 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ absolute(null) + missed)
 
 
-def _tidy(count: float) -> float:
-    return int(count) if count == int(count) else count
+def _as_count(count: Any) -> Any:
+    """A Python number, unless it is traced."""
+    return count if is_traced(count) else int(count) if count == int(count) else float(count)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, map_leaves, namespace
+from jaxreg.core.arrays import Array, Number, map_leaves, namespace
 from jaxreg.core.execution import off_explicit_mesh
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows, RowVector
@@ -84,7 +84,7 @@ class RowResults(NamedTuple):
     leverage: Array | None = None  # (n,)
     cooks_distance: Array | None = None  # (n, k)
     covariance: Array | None = None  # in the basis: (k, q, q), or (k,) times the identity
-    log_weights: float = 0.0  # Σ log(precision / its mean)
+    log_weights: Number = 0.0  # Σ log(precision / its mean)
 
 
 def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, pooled: Array) -> RowResults:
@@ -104,11 +104,8 @@ def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, p
         part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
         precision = used * 1.0 if counts else weights  # of each observation that the row stands for
         residuals[part] = residual
-        leverage[part] = precision / total * lengths
-        squares += weights @ residual**2
-        # The fit passes through a row of leverage 1, whose residual then says nothing of its noise.
-        complement = np.where(leverage[part] < 1 - rounding, 1 - leverage[part], np.nan)[:, None]
-        cooks[part] = (precision * leverage[part])[:, None] * (residual / complement) ** 2
+        leverage[part], complement, cooks[part] = row_influence(lengths, residual, precision, total, rounding)
+        squares += np.einsum("m,mk,mk->k", weights, residual, residual)
         if not counts and rows.weights is not None:
             log_weights += np.log(weights[used] * (moments.count / total)).sum()
         if needs_scores:
@@ -135,6 +132,18 @@ def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, p
     return RowResults(squares / total, residuals, leverage, cooks, covariance, log_weights)
 
 
+def row_influence(
+    lengths: Array, residuals: Array, precision: Array, total: Any, rounding: Any
+) -> tuple[Array, Array, Array]:
+    """Of m rows: leverage (m,), 1 less that (m, 1), and Cook's distances (m, k) times q and the pooled variance.
+
+    The fit passes through a row of leverage 1, whose residual then says nothing of its noise: it has NaN for both.
+    """
+    leverage = precision * lengths * (1 / total)
+    complement = namespace(lengths).where(leverage < 1 - rounding, 1 - leverage, np.nan)[:, None]
+    return leverage, complement, (precision * leverage)[:, None] * (residuals / complement) ** 2
+
+
 def clustered(
     meat: Callable[[Array, Partition], Array], slopes: Array, weights: Array | None, total: Any, estimator: Estimator
 ) -> Array:
@@ -159,9 +168,9 @@ def cluster_meat(rows: Rows, basis: Basis, scores: Array, partition: Partition) 
             span, start = slice(start, start + len(block.y)), start + len(block.y)
             totals += np.asarray(partition.totals(block.X, scores[span], span))
     at_origin = basis.of_rows(np.zeros((1, len(basis.origin))))
-    coordinates = totals @ basis.mapping
-    coordinates += np.bincount(partition.codes, scores, partition.size)[:, None] * at_origin
-    return coordinates.T @ coordinates
+    coordinates = basis.mapping.T @ totals.T
+    coordinates += at_origin.T * np.bincount(partition.codes, scores, partition.size)
+    return coordinates @ coordinates.T
 
 
 def _parts(rows: Rows) -> Iterable[Rows]:

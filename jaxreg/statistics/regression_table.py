@@ -1,16 +1,17 @@
 """What `inference` returns, and how it prints."""
 
 import numbers
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.checks.labels import is_sparse, require_aligned
+from jaxreg.checks.labels import chosen, is_sparse, require_aligned
 from jaxreg.checks.options import read_option, require_choice
-from jaxreg.core.arrays import Array, is_traced
+from jaxreg.core.arrays import Array, is_traced, namespace, take
 from jaxreg.core.console import encodable
 from jaxreg.core.execution import precise
 from jaxreg.data.rows import Rows, RowVector
@@ -20,8 +21,9 @@ from jaxreg.statistics import formatting
 from jaxreg.statistics.basis import Basis, standard_errors
 from jaxreg.statistics.clusters import degrees_of_freedom
 from jaxreg.statistics.dependencies import Collinearity, label
-from jaxreg.statistics.hypotheses.distributions import critical_value
-from jaxreg.statistics.hypotheses.restrictions import TermColumns
+from jaxreg.statistics.hypotheses.distributions import critical_value, f_p_value
+from jaxreg.statistics.hypotheses.restrictions import TermColumns, each_term, read_restrictions
+from jaxreg.statistics.hypotheses.wald import SINGULAR, Estimates, WaldTest, negligible, null_directions
 from jaxreg.status import JaxregWarning, RankWarning, warn
 from jaxreg.stored import stored
 
@@ -36,7 +38,8 @@ class Inference:
 
     The m terms are the intercept, if there is one, then the p columns. A term that the data does not
     determine has NaN for all but its estimate. With k targets, the fields from `estimates` to `bic`
-    gain a leading axis, and `residuals` and `cooks_distance` a trailing one.
+    gain a leading axis, and `residuals` and `cooks_distance` a trailing one. Under `vmap` every array gains a
+    further leading axis, which `tables[i]` indexes.
 
     Attributes:
         fit: The `Fit`, as `ols`, `huber` or `quantile` gives it.
@@ -57,7 +60,7 @@ class Inference:
         residuals: (n,) y minus the fitted values. None for a `Summary`, which has no rows.
         leverage: (n,) diagonal of the hat matrix. None for a `Summary`.
         cooks_distance: (n,) how far the fit would move without each row. None for a `Summary`.
-        collinearity: The exact and near dependencies among the columns.
+        collinearity: The exact and near dependencies among the columns. None from a traced call.
         n_observations: The rows of positive weight, or the sum of the weights if they are frequencies.
         df_model: The rank of the model, not counting its constant.
         df_residual: `n_observations` minus the rank of the model.
@@ -89,16 +92,16 @@ class Inference:
     residuals: Array | None
     leverage: Array | None
     cooks_distance: Array | None
-    collinearity: Collinearity = field(metadata=_STATIC)
-    n_observations: float = field(metadata=_STATIC)
-    df_model: int = field(metadata=_STATIC)
-    df_residual: float = field(metadata=_STATIC)
-    n_clusters: tuple[int, ...] | None = field(default=None, metadata=_STATIC)
+    collinearity: Collinearity | Any = field(metadata=_STATIC)  # `Any` spares eager callers a test for None
+    n_observations: float
+    df_model: int
+    df_residual: float
+    n_clusters: tuple[int, ...] | None = None
     cov: str = field(metadata=_STATIC)
     lags: int | None = field(metadata=_STATIC)
     level: float = field(metadata=_STATIC)
     weight_type: str | None = field(metadata=_STATIC)
-    has_own_constant: bool = field(default=False, metadata=_STATIC)
+    has_own_constant: bool = False
     loss: Loss | None = field(default=None, metadata=_STATIC)
     _basis: Basis
     _basis_covariance: Array  # of the estimates, in that basis: (k, q, q), or (k,) times the identity
@@ -108,8 +111,13 @@ class Inference:
 
     @property
     def cond(self) -> float:
-        """The condition number of the centred, scaled columns."""
-        return self.collinearity.cond
+        """The condition number of the centred, scaled columns. NaN from a traced call."""
+        return np.nan if self.collinearity is None else self.collinearity.cond
+
+    @property
+    def status(self) -> Array:
+        """The fit's `Status`. From a traced call it also holds the verdict on the standard errors."""
+        return self.fit.status
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -125,10 +133,13 @@ class Inference:
     @precise
     def covariance(self) -> Array:
         """(m, m) covariance of the estimates, or (k, m, m); NaN for a term that the data does not determine."""
-        directions, in_basis = self._basis.of_parameters()[-len(self.terms) :], np.asarray(self._basis_covariance)
+        if np.ndim(self.status):
+            return jax.vmap(lambda table: table.covariance)(self)
+        directions, in_basis = self._basis.of_parameters()[-len(self.terms) :], self._basis_covariance
         scaled = directions * in_basis[:, None, None] if in_basis.ndim == 1 else directions @ in_basis
-        known = np.where(np.isnan(np.asarray(self.stderr)), np.nan, 1)
-        return (scaled @ directions.T).reshape(*known.shape, -1) * known[..., None] * known[..., None, :]
+        known = namespace(self.stderr).isfinite(self.stderr)
+        covariance = (scaled @ directions.T).reshape(*known.shape, -1)
+        return namespace(covariance).where(known[..., None] & known[..., None, :], covariance, np.nan)
 
     @precise
     def predict_interval(
@@ -157,6 +168,7 @@ class Inference:
         critical = critical_value(self.level if level is None else read_level(level), self.df_inference)
         if is_traced(self, X := self.fit.design(X), sample_weight):
             raise ValueError("predict_interval needs concrete data: call it outside jit, vmap and grad")
+        self._require_one("predict_interval")
         predicted, n = self.fit.predict(X), X.shape[0]
         stored = self._basis, self._basis_covariance, self._least_variance, self._unseen
         basis, in_basis, least, unseen = jax.tree.map(np.asarray, stored)
@@ -177,38 +189,138 @@ class Inference:
         bounds = np.asarray(predicted)[..., None] + (variance**0.5).reshape(*predicted.shape, 1) * [-critical, critical]
         return jnp.asarray(bounds, predicted.dtype) if isinstance(predicted, jax.Array) else bounds
 
+    def wald(self, restrictions: Any, values: Any = None) -> WaldTest:
+        """Test linear restrictions on the terms, jointly, under this table's `cov`.
+
+        Args:
+            restrictions: Equations such as "a = 0", "a + 2*b = 1, c = 0" or "a = b = c", or a list of them. A name
+                is written as in `terms`, bare or between backticks or quotes. Or an (r, m) matrix R, with a column
+                for each of `terms`. An equation that follows from the others is not counted.
+            values: With a matrix, the right-hand side of R·estimates = values: a number or (r,). None is 0.
+
+        Returns:
+            A `WaldTest`, with the F `statistic` and its `p_value`.
+
+        Raises:
+            ValueError: If the restrictions cannot be read, contradict each other, involve something that the data
+                does not determine, or are more than the clusters allow; and if their covariance is singular.
+
+        >>> import jaxreg
+        >>> print(jaxreg.inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).wald("x0 = 1"))
+        F(1, 2) 0.22222, p 0.684
+        """
+        estimates = self._estimates("wald")
+        matrix, values = read_restrictions(restrictions, values, self.terms)
+        statistic, count = estimates.test(matrix, values, self.terms)
+        statistic, df = statistic.reshape(np.shape(self.r2))[()], float(self.df_inference)
+        return WaldTest(statistic, f_p_value(statistic, count, df), count, int(df) if df.is_integer() else df)
+
+    def anova(self, library: str = "pandas") -> Any:
+        """For each term, the F test under this table's `cov` that its columns add nothing to all the others.
+
+        These are tests of type III, so with an interaction a main effect is tested where the other factor's
+        columns are 0. A term is a group of columns from the formula or from `terms`, or else a single column.
+
+        Args:
+            library: Whose data frame to return: "pandas", "polars" or "pyarrow".
+
+        Returns:
+            A frame, as `to_frame` lays it out, of `df`, `statistic` and `p_value`. `df` counts what the term adds to
+            the rank. The test is NaN if that is 0; and, with a warning, if the covariance cannot support it.
+
+        >>> import jaxreg
+        >>> table = jaxreg.inference([[0, 0], [1, 1], [2, 4], [3, 9]], [0, 2, 1, 3], terms={"curve": [0, 1]})
+        >>> table.anova().loc["curve"].round(3).tolist()
+        [2.0, 0.889, 0.6]
+        """
+        estimates = self._estimates("anova")
+        names, groups = zip(*each_term(self._term_columns, self.terms, len(self.vif)), strict=True)
+        matrices = [estimates.determined_part(group) for group in groups]
+        counts = np.array([len(matrix) for matrix in matrices])
+        statistics = np.transpose([estimates.f_statistic(matrix, 0.0) for matrix in matrices])
+        if untested := [names[j] for j in np.flatnonzero(np.isnan(statistics).any(axis=0) & (counts > 0))]:
+            warn(f"the test is NaN for {formatting.listed(untested)}: {SINGULAR}", JaxregWarning)
+        p_values = f_p_value(statistics, counts, float(self.df_inference))
+        return self._frame(names, {"df": counts, "statistic": statistics, "p_value": p_values}, library)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """The table as a data frame, with a row for each term and every digit.
+
+        Args:
+            library: Whose data frame to return: "pandas", "polars" or "pyarrow".
+
+        Returns:
+            The columns `estimate`, `stderr`, `t`, `p_value`, `lower`, `upper` and `vif`. With pandas the index is
+            `term`, or `target` and `term` for several targets; elsewhere these are the first columns.
+
+        >>> import jaxreg
+        >>> float(jaxreg.inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).to_frame().loc["x0", "t"].round(3))
+        1.886
+        """
+        self._require_one("to_frame")
+        bounds, vif = np.asarray(self.conf_int), np.r_[np.nan, self.vif][-len(self.terms) :]
+        columns = {"estimate": self.estimates, "stderr": self.stderr, "t": self.t, "p_value": self.p_values}
+        return self._frame(
+            self.terms, columns | {"lower": bounds[..., 0], "upper": bounds[..., 1], "vif": vif}, library
+        )
+
+    def __getitem__(self, index: Any) -> "Inference":
+        """Some of the tables that `vmap` has stacked."""
+        fit = self.fit[index]
+        return replace(take(self, index), fit=fit)
+
     def __str__(self) -> str:
-        if np.ndim(self.r2) == 0:
-            blocks = [self._table(())]
-        else:
-            blocks = [f"Target {i}\n{self._table(i)}" for i in range(len(self.r2))]
-        notes = [formatting.condition_line(self)]
-        if self.collinearity.dependencies:
-            coef = np.asarray(self.fit.coef)
-            notes.append(self.collinearity.describe(coef if coef.ndim == 1 else None))
-        return encodable("\n\n".join([self._heading(), *blocks]) + "\n" + "\n".join(notes))
+        return encodable(formatting.as_text(self)) if self._is_one else repr(self)
 
     def __repr__(self) -> str:
-        return f"Inference(terms={len(self.terms)}, cov={self.cov!r})" if is_traced(self) else str(self)
+        if self._is_one:
+            return str(self)
+        return f"Inference(tables={np.shape(self.status) or 1}, terms={len(self.terms)}, cov={self.cov!r})"
 
-    def _heading(self) -> str:
-        weights = f" with {self.weight_type} weights" if self.weight_type else ""
-        errors = f"Newey-West standard errors over {self.lags} lags" if self.lags is not None else None
-        if self.n_clusters is not None:
-            errors = f"standard errors from {' and '.join(f'{count:,}' for count in self.n_clusters)} clusters"
-        observations = f"{self.n_observations:,.15g} observations{weights}"
-        return f"{self.loss or 'Least squares'} on {observations}, {errors or self.cov + ' standard errors'}"
+    def _repr_html_(self) -> str | None:
+        return formatting.as_html(self) if self._is_one else None
 
-    def _table(self, target: formatting.Target) -> str:
-        headings = ("estimate", "std error", "t", "p", *formatting.interval_headings(self), "VIF")
-        names = ["", *self.terms]
-        width = max(map(len, names))
-        columns = [[name.ljust(width) for name in names]]
-        for heading, cells in zip(headings, formatting.term_cells(self, target), strict=True):
-            width = max(map(len, [heading, *cells]))
-            columns.append([cell.rjust(width) for cell in (heading, *cells)])
-        rows = ["  ".join(cells) for cells in zip(*columns, strict=True)]
-        return "\n".join([*rows, "", *formatting.summary_lines(self, target)])
+    @property
+    def _is_one(self) -> bool:
+        return not is_traced(self) and not np.ndim(self.status)
+
+    def _require_one(self, method: str) -> None:
+        if is_traced(self):
+            raise ValueError(f"{method} needs concrete data: call it outside jit, vmap and grad")
+        if np.ndim(self.status):
+            raise ValueError(f"{method} is for one table, but vmap has stacked {np.shape(self.status)}: index them")
+
+    def _estimates(self, method: str) -> Estimates:
+        self._require_one(method)
+        stored = self.estimates, self._basis, self._basis_covariance, self._least_variance
+        values, basis, covariance, least = jax.tree.map(lambda each: np.asarray(each, float), stored)
+        m, p = len(self.terms), len(self.vif)
+        if self.collinearity is None:  # a traced call finds only the constant columns
+            null: Array = np.eye(p + 1)[:, np.r_[False, np.isinf(self.vif)]]
+        else:
+            null = null_directions(self.collinearity, p)
+        return Estimates(
+            values=values.reshape(-1, m),
+            directions=basis.of_parameters()[-m:],
+            covariance=covariance,
+            least_variance=0.0 if least is None else least,
+            tolerance=negligible(self._basis.origin.dtype),
+            null=null[-m:],
+            most=np.inf if self.n_clusters is None else int(self.df_inference),
+        )
+
+    def _frame(self, names: Sequence[str], columns: dict[str, Any], library: str) -> Any:
+        """From columns of shape (terms,) or (k, terms)."""
+        import narwhals.stable.v2 as nw
+
+        require_choice(library, "library", ("pandas", "polars", "pyarrow"))
+        k, labels = np.size(self.r2), dict[str, Any]()
+        if np.ndim(self.r2):
+            labels["target"] = [target for target in chosen(self.fit.target_names) or range(k) for _ in names]
+        labels["term"] = list(names) * k
+        numbers = {name: np.broadcast_to(column, (k, len(names))).flatten() for name, column in columns.items()}
+        frame = nw.from_dict(labels | numbers, backend=nw.Implementation.from_string(library))  # type: ignore[arg-type]
+        return nw.maybe_set_index(frame, list(labels)).to_native()
 
 
 def _warn_of_rows(affected: Array, cause: str, category: type[JaxregWarning] = JaxregWarning) -> None:

@@ -39,7 +39,7 @@ def tabulate(analysis: Analysis, first: int, level: float) -> tuple[dict[str, An
     xp, k, tolerance = namespace(mse), len(mse), negligible(basis.origin.dtype)
     covariance = mse / df if by_row.covariance is None else by_row.covariance * (n / df if cov == "HC1" else 1)
     df_model, df_inference = rank - analysis.centred, df if clusters is None else degrees_of_freedom(clusters.counts)
-    least = None if clusters is None else tolerance * mse / df
+    least = least_variance(analysis)
 
     estimates = xp.concatenate([xp.reshape(fit.intercept, (k, 1)), xp.reshape(fit.coef, (k, -1))], axis=1)[:, first:]
     stderr = standard_errors(basis.of_parameters(), covariance, least, analysis.unknown)[:, first:]
@@ -78,6 +78,13 @@ def tabulate(analysis: Analysis, first: int, level: float) -> tuple[dict[str, An
         "_least_variance": least,
         "_unseen": analysis.unseen,
     }
+
+
+def least_variance(analysis: Analysis) -> Array | None:
+    """(k,) with clusters, the variance in the basis up to which theirs counts as 0: a trace of the classical one."""
+    if analysis.estimator.clusters is None:
+        return None
+    return negligible(analysis.basis.origin.dtype) * analysis.by_row.mse / analysis.estimator.df
 
 
 def _tested(covariance: Array, untested: Array) -> Array:

@@ -303,7 +303,6 @@ def test_unrelated_and_wide_columns():
         (lambda X, y: inference(X[:3], y[:3]), "more observations than columns"),
         (lambda X, y: inference(X[:5], y[:5]), "no degrees of freedom"),
         (lambda X, y: inference(X, np.r_[y[1:], np.nan]), "y contains NaN at row 119"),
-        (lambda X, y: jax.jit(inference)(X, y), "concrete data"),
         (lambda X, y: inference(X, y).predict_interval(X, kind="new"), "unknown kind"),
         (lambda X, y: inference(X, y).predict_interval(X[:, :2]), "has 2 columns"),
     ],

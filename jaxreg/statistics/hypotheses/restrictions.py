@@ -56,6 +56,14 @@ def read_terms(terms: Any, p: int) -> TermColumns | None:
     return tuple(read)
 
 
+def each_term(groups: TermColumns | None, names: Sequence[str], p: int) -> list[tuple[str, list[int]]]:
+    """Each group, and each of the p columns that is in none, with its positions among the table's `names`."""
+    first, grouped = len(names) - p, {j for _, columns in groups or () for j in columns}
+    single = [(names[first + j], (j,)) for j in range(p) if j not in grouped]
+    in_order = sorted([*(groups or ()), *single], key=lambda term: min(term[1]))
+    return [(name, [first + j for j in columns]) for name, columns in in_order]
+
+
 def _parse(text: str, names: Sequence[str]) -> list[np.ndarray]:
     """For each equation, (m + 1,) the multipliers of the terms and a constant, whose sum is to be zero.
 

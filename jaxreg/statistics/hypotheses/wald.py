@@ -1,13 +1,20 @@
 """Wald's test, in its F form, of restrictions that may be redundant, or that the data may not determine."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg.core.arrays import Array, Number, namespace, stop_gradient
 from jaxreg.core.linalg import solve_triangle
+from jaxreg.statistics import formatting
 from jaxreg.statistics.dependencies import Collinearity
 
+SINGULAR = (
+    "the covariance is not positive definite along the restrictions, as happens with fewer clusters than restrictions, "
+    "with an indicator for each cluster, or with rows of leverage 1"
+)
 _REDUNDANT = 1e-10  # what is left of a unit row of R, after its part along the others
 _DETERMINED = 1e-5  # the multipliers of a dependence are printed to six digits, so a user may copy no more
 
@@ -33,6 +40,27 @@ def squared_distance(effects: Array, covariance: Array, least: Number, tolerance
     return xp.where(sound, (effects * solved).sum(axis=1), np.nan)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class WaldTest:
+    """The test of some linear restrictions. With k targets, `statistic` and `p_value` are (k,).
+
+    Attributes:
+        statistic: F: Wald's χ² over the number of restrictions. For one restriction it is t².
+        p_value: From F on `df_numerator` and `df_denominator` degrees of freedom.
+        df_numerator: The restrictions, not counting any that follow from the others.
+        df_denominator: The table's `df_inference`.
+    """
+
+    statistic: Any
+    p_value: Any
+    df_numerator: int
+    df_denominator: float
+
+    def __repr__(self) -> str:
+        each = zip(np.ravel(self.statistic), np.ravel(self.p_value), strict=True)
+        return "\n".join(formatting.f_test(self.df_numerator, self.df_denominator, *test) for test in each)
+
+
 class Estimates(NamedTuple):
     """What a test needs to know of a table with m terms and k targets, in float64 on the host."""
 
@@ -43,6 +71,23 @@ class Estimates(NamedTuple):
     tolerance: float
     null: Array  # (m, ·) changes of the estimates that change no fitted value
     most: float  # restrictions that the clusters allow
+
+    def test(self, matrix: Array, values: Array, names: Sequence[str]) -> tuple[Array, int]:
+        """F (k,) for a user's restrictions, and how many are independent. Raises ValueError if there is no test."""
+        if not np.isfinite(self.covariance).all():
+            raise ValueError("this table has no standard errors: see its status")
+        if (undetermined := self.undetermined(matrix)).any():
+            involved = np.flatnonzero(matrix[undetermined].any(axis=0) & self.null.any(axis=1))
+            terms = formatting.listed([names[j] for j in involved.tolist()])
+            raise ValueError(f"the data does not determine the restriction on {terms}: see the table's collinearity")
+        matrix, values = independent(matrix, values)
+        if len(matrix) > self.most:
+            raise ValueError(
+                f"{self.most + 1} clusters allow a joint test of {self.most} restrictions, not {len(matrix)}"
+            )
+        if np.isnan(statistic := self.f_statistic(matrix, values)).any():
+            raise ValueError(f"these restrictions cannot be tested: {SINGULAR}")
+        return statistic, len(matrix)
 
     def f_statistic(self, matrix: Array, values: Number) -> Array:
         """(k,) for r independent restrictions (r, m) that the data determines. NaN if their covariance is singular."""
@@ -88,12 +133,13 @@ def independent(matrix: Array, values: Array) -> tuple[Array, Array]:
     from scipy.linalg import qr
 
     # Neither the units of a term nor the scale of an equation should decide the rank.
-    scaled = matrix / np.where(matrix.any(axis=1), np.abs(matrix).max(axis=1), 1)[:, None]
-    scaled = scaled[:, scaled.any(axis=0)]
-    triangle, order = qr((scaled / np.abs(scaled).max(axis=0)).T, mode="r", pivoting=True)
+    scaled = matrix[:, matrix.any(axis=0)]
+    scaled = scaled / np.abs(scaled).max(axis=0)
+    sizes = np.where(scaled.any(axis=1), np.abs(scaled).max(axis=1), 1)
+    triangle, order = qr(scaled.T / sizes, mode="r", pivoting=True)
     rank = np.count_nonzero(np.abs(triangle.diagonal()) > _REDUNDANT)
     kept, rest = order[:rank], order[rank:]
-    sides = values / np.where(matrix.any(axis=1), np.abs(matrix).max(axis=1), 1)
+    sides = values / sizes
     multipliers = solve_triangle(triangle[:rank, :rank], triangle[:rank, rank:])
     multipliers *= np.abs(multipliers) > _REDUNDANT
     if (np.abs(sides[kept] @ multipliers - sides[rest]) > 1e-8 * (np.abs(sides[kept]) @ np.abs(multipliers))).any():
