@@ -1,4 +1,4 @@
-"""Paths, cross-validation and training. Each plot draws on `ax`, or a new figure, and returns the axes."""
+"""Paths, CV, training and residuals. Each plot draws on `ax`, or a new figure, and returns the axes."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxreg import Comparison, CrossValidation, Fit, Path
+    from jaxreg import Comparison, CrossValidation, Fit, Inference, Path
 
 _LABELLED = 10  # matplotlib has ten colours
 _LABEL_LENGTH = 32
 _DOTTED, _DIVERGING = 200, 6  # steps of a trajectory that are marked; and that are drawn, if it runs away
-__all__ = ["plot_cv", "plot_loss", "plot_path", "plot_trajectories"]
+_MARKED, _MOST_POINTS = 3, 2000  # rows that are numbered; and that are drawn as separate shapes
+__all__ = ["plot_cv", "plot_leverage", "plot_loss", "plot_path", "plot_qq", "plot_trajectories"]
 
 _GUIDE: dict[str, Any] = {"color": "0.3", "linewidth": 1}
 
@@ -172,6 +173,88 @@ def plot_trajectories(comparison: Comparison, ax: Axes | None = None) -> Axes:
     ax.set_ylabel(contours.labels[1], parse_math=False)
     _legend(ax, lines, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def plot_qq(table: Inference, ax: Axes | None = None, *, target: int | None = None) -> Axes:
+    """The standardised residuals against normal quantiles, with the three largest numbered by their row.
+
+    Normal noise follows the diagonal. Rows of weight 0 or of leverage 1 are left out, and a row with a frequency
+    weight is drawn once, at the middle of its copies.
+
+    Args:
+        table: From `jaxreg.inference`, on rows.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+        target: The position of one of several targets.
+
+    Returns:
+        The axes.
+    """
+    from scipy.special import ndtri
+
+    rows, residuals, _, copies = _diagnostics(table, target)
+    order = np.argsort(residuals)
+    rows, residuals, copies = rows[order], residuals[order], copies[order]
+    quantiles = ndtri((copies.cumsum() - copies / 2) / copies.sum())
+    ax = _axes(ax)
+    _points(ax, quantiles, residuals, rows, abs(residuals))
+    ax.axline((0, 0), slope=1, linestyle="--", **_GUIDE)
+    ax.set(xlabel="normal quantile", ylabel="standardised residual")
+    return ax
+
+
+def plot_leverage(table: Inference, ax: Axes | None = None, *, target: int | None = None) -> Axes:
+    """The standardised residuals against leverage, with the three rows of largest Cook's distance numbered.
+
+    For least squares, curves mark the distances 0.5 and 1 where they are in view. Rows of weight 0 are left out. So
+    are those of leverage 1, which have no standardised residual, and which the title counts.
+
+    Args:
+        table: From `jaxreg.inference`, on rows.
+        ax: The matplotlib axes to draw on. None makes a new figure.
+        target: The position of one of several targets.
+
+    Returns:
+        The axes.
+    """
+    rows, residuals, leverage, _ = _diagnostics(table, target)
+    ax = _axes(ax)
+    _points(ax, leverage, residuals, rows, residuals**2 * leverage / (1 - leverage))
+    ax.axhline(0, linestyle=":", **_GUIDE)
+    ax.set(xlabel="leverage", ylabel="standardised residual", xlim=(0, 1.08 * leverage.max()), ylim=ax.get_ylim())
+    if alone := int((np.asarray(table.leverage) > 0.5).sum() - (leverage > 0.5).sum()):
+        ax.set_title(f"{alone:,} row{'s' * (alone > 1)} of leverage 1 not shown", fontsize="small", loc="right")
+    grid, lines = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:], {}
+    for distance, style in ((0.5, "--"), (1, "-")) if table.loss is None else ():
+        bound = np.sqrt(distance * float(table.n_observations - table.df_residual) * (1 - grid) / grid)
+        if bound[-1] < np.abs(ax.get_ylim()).max():
+            curves = ax.plot(grid, np.c_[bound, -bound], style, color="C3", linewidth=1)
+            lines[f"Cook's distance {distance}"] = curves[0]
+    _legend(ax, lines)
+    return ax
+
+
+def _diagnostics(table: Inference, target: int | None) -> tuple[np.ndarray, ...]:
+    """The rows that have a standardised residual; and for each, that, its leverage and the observations in it."""
+    if getattr(table, "residuals", None) is None:
+        raise ValueError("this plot needs the result of inference on rows, which a Summary does not hold")
+    residuals, leverage = np.asarray(table.standardized_residuals, float), np.asarray(table.leverage, float)
+    if leverage.ndim != 1:
+        raise ValueError("this plot draws one table; index those that vmap has stacked")
+    residuals = residuals.reshape(len(leverage), -1)
+    if (target := 0 if target is None and residuals.shape[1] == 1 else target) not in range(residuals.shape[1]):
+        raise ValueError(f"this plot draws one target: pass target, from 0 to {residuals.shape[1] - 1}")
+    if not len(rows := np.flatnonzero(np.isfinite(residuals[:, target]))):
+        raise ValueError("no row has a standardised residual: the fit is exact, or has failed")
+    are_counts = table.weight_type == "frequency" and table.weights is not None
+    copies = np.asarray(table.weights, float)[rows] if are_counts else np.ones(len(rows))
+    return rows, residuals[rows, target], leverage[rows], copies
+
+
+def _points(ax: Axes, x: np.ndarray, y: np.ndarray, rows: np.ndarray, interest: np.ndarray) -> None:
+    many = len(x) > _MOST_POINTS
+    ax.plot(x, y, "o", markersize=2 if many else 4, markeredgewidth=0, alpha=0.7, rasterized=many)
+    for i in np.argsort(-interest)[:_MARKED]:
+        ax.annotate(str(rows[i]), (x[i], y[i]), (4, 0), textcoords="offset points", va="center", fontsize="small")
 
 
 def _axes(ax: Axes | None) -> Axes:

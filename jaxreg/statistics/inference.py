@@ -124,6 +124,7 @@ def inference(
     per_row: dict[str, Any] = {"residuals": by_row.residuals, "cooks_distance": by_row.cooks_distance}
     if rows and sample_weight is not None:
         cleared = _cleared_on_device(X, y, rows) if problem.traced else _cleared_rows(X, y, sample_weight)
+        shared["weights"] = None if rows.weights is None else rows.weights.copy()  # the caller may reuse the array
         per_row["residuals"] = namespace(by_row.residuals).where(cleared[:, None], np.nan, by_row.residuals)
     if problem.single_target:
         per_target = {name: value[0] for name, value in per_target.items()}

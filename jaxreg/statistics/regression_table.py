@@ -69,6 +69,7 @@ class Inference:
         lags: The lags of Newey-West standard errors. None for any other kind.
         level: The confidence level of `conf_int`, and the default of `predict_interval`.
         weight_type: What the weights mean, as given to `inference`. None without weights.
+        weights: (n,) the weight of each row. None without weights, and for a `Summary`.
         has_own_constant: Whether there is no intercept, but the columns or a combination of them hold a constant.
         loss: Huber's or the pinball loss; None for least squares. With one, R², the likelihood and the information
             criteria are NaN, `cooks_distance` is None, and `residual_sd` is a median absolute deviation over 0.6745.
@@ -102,6 +103,7 @@ class Inference:
     level: float = field(metadata=_STATIC)
     weight_type: str | None = field(metadata=_STATIC)
     has_own_constant: bool = False
+    weights: Array | None = None
     loss: Loss | None = field(default=None, metadata=_STATIC)
     _basis: Basis
     _basis_covariance: Array  # of the estimates, in that basis: (k, q, q), or (k,) times the identity
@@ -128,6 +130,23 @@ class Inference:
     def df_inference(self) -> float:
         """The degrees of freedom of t, and of F's denominator: `df_residual`, or one less than the fewest clusters."""
         return self.df_residual if self.n_clusters is None else degrees_of_freedom(self.n_clusters)
+
+    @property
+    @precise
+    def standardized_residuals(self) -> Array | None:
+        """Each residual over its sd under equal noise, `residual_sd`·√((1 − leverage) / precision).
+
+        NaN for a row of weight 0 or of leverage 1. None for a `Summary`.
+        """
+        if self.residuals is None or self.leverage is None:
+            return None
+        xp, weights = namespace(self.residuals), 1 if self.weights is None else self.weights
+        precision = weights if self.weight_type == "precision" else 1
+        ratio = xp.where((weights > 0) & (self.leverage < 1), precision / (1 - self.leverage), np.nan) ** 0.5
+        several = self.residuals.ndim > self.leverage.ndim
+        sd = xp.expand_dims(self.residual_sd, -2 if several else -1)
+        standardized = self.residuals * (ratio[..., None] if several else ratio) / sd
+        return standardized if self.cooks_distance is None else standardized + 0 * self.cooks_distance  # for its NaN
 
     @property
     @precise
