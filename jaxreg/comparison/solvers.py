@@ -1,5 +1,6 @@
 """Solve one problem in every way that applies, and say why the answers differ."""
 
+import copy
 import functools
 import time
 import warnings
@@ -22,6 +23,7 @@ from jaxreg.fitting.l1 import elastic_net
 from jaxreg.fitting.paths import path
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.training import train
+from jaxreg.fitting.variants import penalty_matrix as matrices
 from jaxreg.losses import Huber, Loss, Quantile
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import L1Regulariser
@@ -50,6 +52,7 @@ def compare(
     sample_weight: Any = None,
     standardize: Any = True,
     penalty_factor: Any = None,
+    penalty_matrix: Any = None,
 ) -> Comparison:
     """Run the closed forms, the proximal solvers or the exact fit for `loss`, then `train` with each of `optimizers`.
 
@@ -80,15 +83,22 @@ def compare(
     problem = prepare(X, y, **options)  # type: ignore[arg-type]
     lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
     exact = any_loss.with_loss(problem, SolverOptions(), loss)
+    matrices.read(problem, penalty_matrix, l1_ratio, loss=exact.loss is not None)
     if problem.traced:
         raise ValueError("compare times its solvers, so it cannot run under a JAX transform")
     if require_flag(trajectories, "trajectories"):
         if exact.loss is not None:
             raise ValueError("trajectories are drawn on the contours of squared loss alone")
         require_drawable(problem)
-    routes.reduce_by_shorter_side(problem)
+    of_data = copy.copy(problem)
+    routes.reduce_by_shorter_side(of_data)
+    lam_left = matrices.move_into_loss(problem, lam)
+    if penalty_matrix is None:
+        problem = of_data
+    else:
+        options["penalty_matrix"] = penalty_matrix
     sample, runs, l1_ratio = problem.sample, _read_optimizers(optimizers), regulariser.l1
-    weighted = sample.weighted(regulariser.scaled(lam, lam))
+    weighted = sample.weighted(regulariser.scaled(lam_left, lam_left))
 
     methods: tuple[str, ...]
     solve: Callable[..., Fit]
@@ -118,7 +128,7 @@ def compare(
     else:
         suboptimality = Suboptimality(sample, weighted)
     rows, best = suboptimality.measure(rows)
-    collinearity = diagnose(sample, suboptimality.r)
+    collinearity = diagnose(of_data.sample, suboptimality.r if penalty_matrix is None else None)
     explanation = explain(rows, best, collinearity, penalised=lam > 0)
     figure = None
     if trajectories and best.fit:

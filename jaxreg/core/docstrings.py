@@ -18,6 +18,10 @@ SHARED = {
     "penalty": "A `jaxreg.penalties.Penalty` to take the place of the L1 norm.",
     "penalty_factor": "(p,) multiplier fⱼ of each column's penalty; 0 leaves a column unpenalised, and infinity "
     "leaves it out. A dict or a Series is matched to the columns by name.",
+    "penalty_matrix": "(m, p) matrix D, dense or sparse and of any rank, which makes the penalty lam·‖Dβ‖²/2. β is "
+    "then in the units of X, whatever `standardize` says. It is for ridge with squared loss alone.",
+    "relax": "Whether to blend each fit with least squares on its non-zero columns, as gamma·fit + (1 − gamma)·least "
+    "squares, and choose gamma with `lam`. True tries 1, 0.75, 0.5, 0.25 and 0; or give the values to try.",
     "positive": "Whether to keep every coefficient at 0 or above.",
     "fit_intercept": "Whether to fit the intercept b, which is never penalised. Otherwise it is 0.",
     "sample_weight": "(n,) weight of each row in the mean loss, 0 or more. A row of weight 0 may hold anything.",

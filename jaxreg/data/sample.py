@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     resolution: float  # eps of the dtype that X was rounded to
     names: Names
     included: Array | None = None  # (p,) False where an infinite `penalty_factor` leaves the column out
+    penalty_matrix: Array | None = None  # (m, p) D, if the penalty is ‖D·coef‖²/2
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,20 @@ class Sample:
         return self._derived(
             moments, lambda _, qr: jax.tree.map(jnp.asarray, self._centred_factor(qr)), rows, _columns=columns
         )
+
+    def with_penalty_rows(self, lam: Number) -> "Sample":
+        """The sample whose squared loss is this one's plus lam·‖D·coef‖²/2: D's rows are observations of zero."""
+        whole, matrix = self.centred, self.settings.penalty_matrix
+        assert matrix is not None
+
+        def factorise(_: Moments, householder: bool) -> Factor:
+            zeros = np.zeros((len(matrix), len(whole.yy)), matrix.dtype)
+            return extend(self._centred_factor(householder), stop_gradient(matrix * lam**0.5), zeros)
+
+        moments = replace(whole, xx=whole.xx + lam * (matrix.T @ matrix))
+        if in_jax(moments):
+            moments = jax.tree.map(jnp.asarray, moments)
+        return Sample(self.settings._replace(penalty_matrix=None), lambda: moments, factorise)
 
     def _derived(self, moments: Moments, factorise: Any, rows: Rows | None, **known: Any) -> "Sample":
         sample = Sample(self.settings, lambda: moments, factorise, rows, self.by_columns)
@@ -230,7 +245,9 @@ class Sample:
 
     @property
     def may_have_free_columns(self) -> bool:
-        """Whether a column may be unpenalised at a positive λ."""
+        """Whether a column, or with a penalty matrix a combination of them, may be unpenalised at a positive λ."""
+        if self.settings.penalty_matrix is not None:
+            return True
         options = [each for each in (self.settings.penalty_factor, self.settings.scales) if each is not None]
         return in_jax(options) or any((each == 0).any() for each in options)
 

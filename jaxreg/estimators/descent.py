@@ -39,6 +39,7 @@ class GDRegressor(SingleFit):
     _: KW_ONLY
     penalty: Penalty | None = None
     penalty_factor: Any = None
+    penalty_matrix: Any = None
     optimizer: Any = None
     learning_rate: Any = None
     loss: Any = None

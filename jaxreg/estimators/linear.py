@@ -51,6 +51,7 @@ class _Iterative(_Penalised):
 
 @stored
 @functools.partial(documented, method=CLOSED_FORM_METHOD)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Ridge(_Penalised):
     """`jaxreg.ridge` as an estimator. scikit-learn's `alpha` is n·lam, at `standardize=False`.
 
@@ -59,6 +60,8 @@ class Ridge(_Penalised):
     After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
     frame, `feature_names_in_`.
     """
+
+    penalty_matrix: Any = None
 
     _function = ridge
 

@@ -65,6 +65,7 @@ class _Tuned(Regressor):
         self._keep(result.fit if self.select == "min" else result.fit_1se)
         if hasattr(self, "max_iter"):  # each λ starts from the one before, so the whole path counts
             self.n_iter_ = int(result.path.n_iter.sum())
+            self.gamma_ = 1.0 if result.gamma is None else float(result.gamma)
         return self
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -94,6 +95,7 @@ class _TunedIterative(_Tuned):
     max_iter: int = DEFAULT_MAX_ITER
     positive: bool = False
     penalty: Penalty | None = None
+    relax: Any = False
 
 
 @stored
@@ -108,6 +110,7 @@ class RidgeCV(_Tuned):
     """
 
     cv: Any = "loo"
+    penalty_matrix: Any = None
 
     def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> float:
         return 0.0
@@ -120,7 +123,7 @@ class LassoCV(_TunedIterative):
 
     Args:
 
-    After `fit` it has what `RidgeCV` has, and `n_iter_`.
+    After `fit` it has what `RidgeCV` has, `n_iter_`, and `gamma_`, which is 1 without `relax`.
     """
 
     def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> float:

@@ -18,9 +18,11 @@ from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid, routes
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.problem import Problem
+from jaxreg.fitting.variants import penalty_matrix
 from jaxreg.losses import SQUARED, Huber, Loss, Quantile, Squared, read_open
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.results import Fit
+from jaxreg.solvers.direct.tikhonov import TikhonovFamily
 from jaxreg.solvers.options import RobustLoss, Route, SolverOptions
 from jaxreg.solvers.robust.path import Points, solve_grid
 
@@ -59,6 +61,8 @@ def as_loss(loss: RobustLoss | None) -> Loss:
 def route_for(
     problem: Problem, regulariser: Regulariser, method: str, lams: Array | int, options: SolverOptions
 ) -> Route:
+    if penalty_matrix.is_given(problem):
+        return penalty_matrix.route_for(problem)
     if options.loss is None:
         return routes.for_grid(problem, regulariser, method)
     unsupported = {
@@ -73,6 +77,8 @@ def route_for(
 
 
 def solve(sample: Sample, regulariser: Regulariser, lams: Array, route: Route, options: SolverOptions) -> Solutions:
+    if sample.settings.penalty_matrix is not None:
+        return penalty_matrix.solve(TikhonovFamily(sample, lams.min()), lams, route)
     if options.loss is None:
         return grid.solve(sample, regulariser, lams, route, options)
     return from_points(solve_grid(sample, regulariser, lams, route, options))

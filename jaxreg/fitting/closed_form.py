@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.checks.labels import describe_columns
-from jaxreg.core.arrays import Array, is_known_zero, namespace, select
+from jaxreg.core.arrays import Array, is_known_zero, namespace, select, take
 from jaxreg.core.docstrings import CLOSED_FORM_METHOD, documented
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR
@@ -14,8 +14,10 @@ from jaxreg.data.sample import Sample
 from jaxreg.fitting import grid, routes, targets
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.fitting.variants import penalty_matrix as matrices
 from jaxreg.penalties.regulariser import RIDGE
 from jaxreg.results import Fit
+from jaxreg.solvers.direct import tikhonov
 from jaxreg.solvers.direct.tall import ClosedForm, solve_tall
 from jaxreg.solvers.direct.wide import solve_wide
 from jaxreg.solvers.options import Route, SolverOptions
@@ -69,8 +71,9 @@ def ridge(
     sample_weight: Any = None,
     standardize: Any = True,
     penalty_factor: Any = None,
+    penalty_matrix: Any = None,
 ) -> Fit:
-    """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·βⱼ² / 2.
+    """Minimise mean_w[(y − Xβ − b)²] / 2 + lam·Σ fⱼ·βⱼ² / 2, or with lam·‖Dβ‖² / 2 for a `penalty_matrix` D.
 
     Args:
 
@@ -84,9 +87,24 @@ def ridge(
     [1.0]
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
-    if (lam := problem.lam(lam)).ndim:
+    matrices.read(problem, penalty_matrix)
+    lam = problem.lam(lam)
+    if penalty_matrix is not None:
+        return problem.deliver(_with_matrix(problem, lam, method))
+    if lam.ndim:
         return problem.deliver(targets.ridge(problem, lam, method))
     return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
+
+
+def _with_matrix(problem: Problem, lam: Array, method: str) -> Fit:
+    sample, route = problem.sample, matrices.route_for(problem, method)
+    if not lam.ndim:
+        return closed_form(problem, lam, route)
+    if method != "auto":
+        raise ValueError(f'method="{method}" cannot be used with a lam for each target: use method="auto"')
+    z, *verdict = take(matrices.solve(tikhonov.TikhonovFamily(sample, lam.min()), lam[None], route), 0)
+    matrices.report(problem, verdict[0], verdict[2])
+    return problem.result(sample.unscale(z), *verdict)
 
 
 def closed_form(problem: Problem, lam: Array, route: Route) -> Fit:
@@ -94,13 +112,16 @@ def closed_form(problem: Problem, lam: Array, route: Route) -> Fit:
     if route.solver == "conjugate gradients":
         lams, options = namespace(lam).asarray(lam)[None], SolverOptions()
         return grid.as_fit(problem, grid.solve(sample, RIDGE, lams, route, options), lams, route, options)
-    solution = (solve_tall if route.operand == "gram" else solve_wide)(sample, lam, route)
-    params, error, rank, dependent = solution
+    has_matrix = matrices.is_given(problem)
+    solve = tikhonov.solve_one if has_matrix else solve_tall if route.operand == "gram" else solve_wide
+    params, error, rank, dependent = solution = solve(sample, lam, route)
     deficient = dependent.any() | ((lam == 0) & sample.constant.any())
     status = select(error <= MAX_ERROR, deficient * int(Status.RANK_DEFICIENT), int(Status.NOT_CONVERGED))
     if route.method in ("qr", "normal"):
         status = select(dependent.any() | ~namespace(error).isfinite(error), int(Status.SINGULAR), status)
-    if not route.traced and status:
+    if has_matrix and not route.traced and status != Status.SINGULAR:
+        matrices.report(problem, status, error)
+    elif not route.traced and status:
         _report(sample, Status(int(status)), route.method, solution, unpenalised)
     return problem.result(params, status, 0, error, rank=namespace(rank).int32(rank) if unpenalised else None)
 

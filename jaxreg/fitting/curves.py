@@ -13,8 +13,10 @@ from jaxreg.fitting import any_loss
 from jaxreg.fitting.folds import Folds
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.problem import Problem
+from jaxreg.fitting.variants.relaxed import blend
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.direct.leave_one_out import leave_one_out
+from jaxreg.solvers.direct.refit import Refit, refit
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.status import Status
@@ -31,10 +33,19 @@ class Curve(NamedTuple):
     n_iter: Array
     optimality: Array
     whole: Solutions | None = None  # on all the rows, if they were solved with the folds
+    refitted: Refit | None = None  # likewise, for a relaxed fit
+    by_gamma: tuple[Array, Array] | None = None  # `mean` and `std` (L, G, …); `mean` is then the least over gamma
+    gamma: Array | None = None  # once it is chosen
 
 
 def by_folds(
-    folds: Folds, regulariser: Regulariser, route: Route, options: SolverOptions, per_target: bool, is_only: bool
+    folds: Folds,
+    regulariser: Regulariser,
+    route: Route,
+    options: SolverOptions,
+    per_target: bool,
+    is_only: bool,
+    gammas: Array | None,
 ) -> Callable[[Array], Curve]:
     """If this `is_only` regulariser tried, traced folds and the fit on all rows go through one solver."""
     with_whole = folds.are_pooled and is_only
@@ -48,8 +59,14 @@ def by_folds(
             # A training set may lack the rank that all the rows have; that is no fault in the result.
             status = status * (status != Status.RANK_DEFICIENT.value)
             status = namespace(status).where(train.valid, status, Status.INVALID_INPUT.value)
-            errors = error(z) if per_target else error(z).mean(-1)
-            return weight, errors, status, n_iter, optimality, *[solutions] * with_whole
+            if gammas is None:
+                refitted, errors = None, error(z)
+            else:
+                refitted = refit(train, z, route.traced)
+                blends = blend(z[:, None], refitted.z[:, None], gammas[:, None, None])
+                errors = error(blends.reshape(-1, *z.shape[1:])).reshape(blends.shape[:-1])
+            errors = errors if per_target else errors.mean(-1)
+            return weight, errors, status, n_iter, optimality, *[(solutions, refitted)] * with_whole
 
         _ = folds.whole.valid  # bad data is reported once, by its row
         found = each(one_fold, folds.length + with_whole, route.traced, side_by_side=with_whole and by_fista)
@@ -61,9 +78,19 @@ def by_folds(
         mean = xp.tensordot(fractions, errors, 1)
         std = _std_error(xp.tensordot(fractions, (errors - mean) ** 2, 1), (weights > 0).sum())
         worst = status.max(axis=0), n_iter.max(axis=0), optimality.max(axis=0)
-        return Curve(lams, mean, std, *worst, take(found[5], -1) if with_whole else None)
+        curve = Curve(lams, mean, std, *worst, *(take(found[5], -1) if with_whole else ()))
+        return curve if gammas is None else curve._replace(mean=mean.min(axis=1), by_gamma=(mean, std))
 
     return measure
+
+
+def at_best_gamma(curve: Curve, gammas: Array | None) -> Curve:
+    """With the errors of the one gamma that does best, for all the targets together."""
+    if curve.by_gamma is None or gammas is None:
+        return curve
+    mean, std = curve.by_gamma
+    best = stop_gradient(mean).min(axis=0).reshape(len(gammas), -1).sum(axis=1).argmin()
+    return curve._replace(mean=mean[:, best], std=std[:, best], by_gamma=None, gamma=take(gammas, best))
 
 
 def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) -> Callable[[Array], Curve]:
@@ -80,7 +107,7 @@ def by_leaving_one_out(problem: Problem, family: RidgeFamily, per_target: bool) 
             )
         # Without the heaviest row, the same λ is a far lighter penalty in the units of all the rows.
         others = problem.sample.weight_of_others
-        error = family.spectrum.error(stop_gradient(lams) * others)
+        error = family.error(stop_gradient(lams) * others)
         error = row_error + (error if problem.sample.settings.fit_intercept else error / others**0.5)
         status = select(undefined, Status.SINGULAR.value, (error > MAX_ERROR) * Status.NOT_CONVERGED.value) + zeros
         return Curve(lams, mean, _std_error(mean_square - mean**2, count), status.astype(np.int32), zeros, error)

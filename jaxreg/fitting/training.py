@@ -18,6 +18,7 @@ from jaxreg.fitting.descent.verdict import Training
 from jaxreg.fitting.descent.watching import Callback, observer, require_path_fits
 from jaxreg.fitting.problem import prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.fitting.variants import penalty_matrix as matrices
 from jaxreg.losses import SQUARED, Loss, read_loss
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params
@@ -61,6 +62,7 @@ def train(
     sample_weight: Any = None,
     standardize: Any = True,
     penalty_factor: Any = None,
+    penalty_matrix: Any = None,
 ) -> Fit:
     """Minimise `elastic_net`'s objective with `jax.grad` and optax, in one compiled loop that Ctrl-C can stop.
 
@@ -109,6 +111,9 @@ def train(
         lam, regulariser = problem.option(lam, "lam"), options.read_for_training(problem, l1_ratio, penalty)
         batch_size = options.read_batch_size(problem, batch_size)
         by_batches, has_rate = bool(batch_size or loader), learning_rate is not None
+        others = {"loss": not is_squared, "batch_size": bool(batch_size), "an optimizer on a loader": bool(loader)}
+        matrices.read(problem, penalty_matrix, l1_ratio, **others)
+        lam = matrices.move_into_loss(problem, lam)
         spec = read_optimizer(optimizer, learning_rate, options.default_optimizer(has_rate, loss, by_batches))
         rate = problem.option(learning_rate, "learning_rate") if has_rate and not spec.schedule else None
         limits = options.read_limits(problem, tol, max_iter, by_batches)

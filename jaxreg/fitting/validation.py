@@ -25,11 +25,15 @@ from jaxreg.fitting.lams import automatic_grid, read_grid
 from jaxreg.fitting.paths import as_path
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
+from jaxreg.fitting.variants import penalty_matrix as matrices
+from jaxreg.fitting.variants import relaxed
 from jaxreg.losses import Loss
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import CrossValidation, Fit
+from jaxreg.solvers.direct.refit import refit
 from jaxreg.solvers.direct.spectrum import RidgeFamily
+from jaxreg.solvers.direct.tikhonov import TikhonovFamily
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import GridWarning, Status, warn
 
@@ -41,13 +45,14 @@ def cross_validate(
     X: Any,
     y: Any = None,
     lams: Any = 100,
-    l1_ratio: Any = 1.0,
+    l1_ratio: Any = None,
     folds: Any = DEFAULT_FOLDS,
     *,
     loss: Loss | None = None,
     penalty: Penalty | None = None,
     seed: int = DEFAULT_SEED,
     per_target: bool = False,
+    relax: Any = False,
     method: str = "auto",
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
@@ -56,6 +61,7 @@ def cross_validate(
     sample_weight: Any = None,
     standardize: Any = True,
     penalty_factor: Any = None,
+    penalty_matrix: Any = None,
 ) -> CrossValidation:
     """Held-out mean squared error, or mean `loss`, along a `path`, and the fits on all rows at the best λ.
 
@@ -66,11 +72,12 @@ def cross_validate(
         X: (n, p) columns: a NumPy or JAX array, a data frame or a SciPy sparse matrix. A list with a `Summary` for
             each fold stands for both X and y.
         l1_ratio: The share of `lam` that goes to the L1 norm, or to `penalty`. Given several values, the result is
-            that of the best.
+            that of the best. None is 1, which is the lasso, or 0 with a `penalty_matrix`.
         folds: A count, a label for each row, (train, test) pairs of row numbers, or "loo" to leave out each row.
 
     Returns:
-        A `CrossValidation`. If the least error is at the edge of your own `lams`, there is a `GridWarning`.
+        A `CrossValidation`. If the least error is at the edge of your own `lams`, there is a `GridWarning`. With
+        `relax`, its errors and fits are all those of the best `gamma`.
 
     Raises:
         ValueError: For bad input, naming the cause. Under a JAX transform, `status` says so instead.
@@ -87,35 +94,35 @@ def cross_validate(
     data = summaries[0].merge(*summaries[1:]) if summaries else X
     problem = prepare(data, y, fit_intercept, sample_weight, standardize, penalty_factor)
     lams, options = read_grid(problem, lams), any_loss.with_loss(problem, problem.solver_options(tol, max_iter), loss)
+    l1_ratio = float(penalty_matrix is None) if l1_ratio is None else l1_ratio
     regularisers = [problem.regulariser(ratio, penalty, positive) for ratio in _read_ratios(l1_ratio)]
     per_target = per_target and not problem.single_target
+    others = {"loss": options.loss is not None, "positive": positive}
+    gammas = relaxed.read_gammas(problem, relax, penalty_matrix=penalty_matrix is not None, **others)
+    matrices.read(problem, penalty_matrix, l1_ratio, penalty=penalty is not None, method=method != "auto", **others)
+    if gammas is not None and all(is_known_zero(each.l1) for each in regularisers):
+        raise ValueError("relax refits the columns that a penalty selects, but at l1_ratio=0 it keeps them all")
 
     is_ridge = options.loss is None and all(routes.is_ridge(each, method) for each in regularisers)
     if isinstance(folds, str) and folds == "loo" and not summaries and is_ridge:
-        regulariser, route = regularisers[0], routes.for_spectrum(problem)
-        family = RidgeFamily(problem.sample, 0)
-        measure = curves.by_leaving_one_out(problem, family, per_target)
-        curve = _measured(measure, problem.sample, regulariser, lams, route, options)
-        solutions = grid.from_spectrum(family, curve.lams, route)
+        regulariser = regularisers[0]
+        curve, solutions, route = _leave_one_out(problem, regulariser, lams, options, per_target)
     else:
         chosen = [(each, any_loss.route_for(problem, each, method, lams, options)) for each in regularisers]
         held_out = _hold_out(problem, summaries, folds, seed, options)
         problem.sample, candidates = held_out.whole, []
         for regulariser, route in chosen:
-            measure = curves.by_folds(held_out, regulariser, route, options, per_target, len(chosen) == 1)
-            candidates.append(
-                (_measured(measure, problem.sample, regulariser, lams, route, options), regulariser, route)
-            )
+            measure = curves.by_folds(held_out, regulariser, route, options, per_target, len(chosen) == 1, gammas)
+            curve = _measured(measure, problem.sample, regulariser, lams, route, options)
+            candidates.append((curves.at_best_gamma(curve, gammas), regulariser, route))
         curve, regulariser, route = _best(problem, candidates, method, options)
         solutions = curve.whole or any_loss.solve(problem.sample, regulariser, curve.lams, route, options)
-    grid.report(solutions, curve.lams, route, options)
-    grid.report(
-        solutions._replace(status=curve.status, n_iter=curve.n_iter, optimality=curve.optimality),
-        curve.lams,
-        route,
-        options,
-        " on a training set",
-    )
+    _report(problem, curve, solutions, route, options)
+    if curve.gamma is not None:
+        refitted = curve.refitted or refit(problem.sample, solutions.z, route.traced)
+        solutions = relaxed.blended(solutions, refitted, curve.gamma)
+        if not route.traced:
+            relaxed.report(refitted, curve.gamma, _best_and_simplest(*curve[:3]))
     if not route.traced and not isinstance(lams, int):
         _warn_at_edge(curve, solutions.z[..., -problem.shape[1] :])
     return problem.deliver(_choose(problem, curve, regulariser.l1, solutions, options))
@@ -126,6 +133,21 @@ def _read_ratios(l1_ratio: Any) -> list[Array]:
     if not ratios.size:
         raise ValueError("l1_ratio is empty")
     return list(ratios if is_traced(ratios) else np.asarray(ratios))
+
+
+def _leave_one_out(
+    problem: Problem, regulariser: Regulariser, lams: Array | int, options: SolverOptions, per_target: bool
+) -> tuple[Curve, Solutions, Route]:
+    """For ridge, from one factorisation."""
+    if not matrices.is_given(problem):
+        route, family = routes.for_spectrum(problem), RidgeFamily(problem.sample, 0)
+        measure = curves.by_leaving_one_out(problem, family, per_target)
+        curve = _measured(measure, problem.sample, regulariser, lams, route, options)
+        return curve, grid.from_spectrum(family, curve.lams, route), route
+    route, family = matrices.route_for(problem), TikhonovFamily(problem.sample, 0)
+    measure = curves.by_leaving_one_out(problem, family, per_target)
+    curve = _measured(measure, problem.sample, regulariser, lams, route, options, family)
+    return curve, matrices.solve(family, curve.lams, route), route
 
 
 def _hold_out(problem: Problem, summaries: Any, folds: Any, seed: int, options: SolverOptions) -> Folds:
@@ -150,12 +172,16 @@ def _measured(
     lams: Array | int,
     route: Route,
     options: SolverOptions,
+    family: TikhonovFamily | None = None,
 ) -> Curve:
     """Along the caller's grid, or an automatic one of that length."""
     if not isinstance(lams, int):
         return measure(lams)
-    curve = measure(automatic_grid(sample, regulariser, lams, route, options))
-    return curve if route.traced else curves.extended(curve, measure, upwards=is_known_zero(regulariser.l1))
+    if sample.settings.penalty_matrix is None:
+        lams, upwards = automatic_grid(sample, regulariser, lams, route, options), is_known_zero(regulariser.l1)
+    else:  # above this grid nothing changes
+        lams, upwards = (family or TikhonovFamily(sample, None)).automatic_grid(lams), False
+    return measure(lams) if route.traced else curves.extended(measure(lams), measure, upwards)
 
 
 def _best(
@@ -169,6 +195,16 @@ def _best(
     # Which one wins is not known yet, so the fit on all rows needs a route that serves any l1_ratio.
     curve, regulariser = take(stack([candidate[:2] for candidate in candidates]), best)
     return curve, regulariser, any_loss.route_for(problem, regulariser, method, curve.lams, options)
+
+
+def _report(problem: Problem, curve: Curve, solutions: Solutions, route: Route, options: SolverOptions) -> None:
+    on_folds = solutions._replace(status=curve.status, n_iter=curve.n_iter, optimality=curve.optimality)
+    if not matrices.is_given(problem):
+        grid.report(solutions, curve.lams, route, options)
+        grid.report(on_folds, curve.lams, route, options, " on a training set")
+    else:
+        both = stack([solutions[1:], on_folds[1:]])
+        matrices.report(problem, both[0], both[2])
 
 
 def _warn_at_edge(curve: Curve, z: Array) -> None:
@@ -187,15 +223,20 @@ def _largest_within(lams: Array, errors: Array, limit: Array) -> Array:
     return namespace(lams, errors).where((errors <= limit).T, lams, -1).argmax(axis=-1)
 
 
+def _best_and_simplest(lams: Array, mean: Array, std: Array) -> list[Array]:
+    """The positions of `lam_min` and `lam_1se`."""
+    mean, std = stop_gradient((mean, std))
+    best = _largest_within(lams, mean, least := mean.min(axis=0))
+    return [best, _largest_within(lams, mean, least + namespace(std, best).take_along_axis(std, best[None], axis=0)[0])]
+
+
 def _choose(
     problem: Problem, curve: Curve, ratio: Array, solutions: Solutions, options: SolverOptions
 ) -> CrossValidation:
     xp = namespace(*curve[:6], *solutions)
     lams, mean, std = (xp.asarray(a) for a in curve[:3])
     solutions = Solutions(*map(xp.asarray, solutions))._replace(status=xp.maximum(solutions.status, curve.status))
-    path, least = as_path(problem, solutions, lams, options), stop_gradient(mean).min(axis=0)
-    best = _largest_within(lams, mean, least)
-    simplest = _largest_within(lams, mean, least + xp.take_along_axis(stop_gradient(std), best[None], axis=0)[0])
+    path, (best, simplest) = as_path(problem, solutions, lams, options), _best_and_simplest(lams, mean, std)
 
     def fit_at(index: Array) -> Fit:
         z = solutions.z[index, xp.arange(problem.shape[0])]
@@ -209,6 +250,7 @@ def _choose(
         lam_min=lams[best] * poison,
         lam_1se=lams[simplest] * poison,
         l1_ratio=ratio,
+        gamma=None if curve.gamma is None else curve.gamma * poison,
         path=path,
         fit=fit_at(best),
         fit_1se=fit_at(simplest),

@@ -20,7 +20,7 @@ from jaxreg.solvers.direct.spectrum import Spectrum
 class Changes(NamedTuple):
     """Zeros that carry derivatives. There are q = r + 1 images, with that of the intercept's column."""
 
-    l2: Array  # (p,) of the penalty's weights
+    l2: Array  # (p,) of the penalty's weights, or (p, p) of its Hessian
     within: Array | None = None  # (q, q) UᵀΔ
     against_residual: Array | None = None  # (q, k) Δᵀ·residual
     across: Array | None = None  # (m, q) R·Δ at λ = 0, for the rows at hand
@@ -69,7 +69,7 @@ def _first_order(
     solved, directions = images[:, None] * kept, directions / values[:, None] ** 0.5
 
     influence = solved @ directions  # (m, L, p): of each row on z
-    by_penalty = row_lams[..., None] * influence * changes.l2
+    by_penalty = row_lams[..., None] * (influence * changes.l2 if changes.l2.ndim == 1 else influence @ changes.l2)
     moved, complement = (by_penalty @ directions.T) * kept, (by_penalty * influence).sum(-1)
     if changes.within is None or changes.across is None or changes.against_residual is None:
         return moved @ coordinates, complement

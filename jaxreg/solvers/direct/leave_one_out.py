@@ -33,11 +33,14 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
     else:  # a derivative takes L·p numbers for a row even without weights; sharded rows are in chunks already
         most = max(_CHUNK_ELEMENTS, n * r // 8) // (len(lams) * max(k, len(sample.scale)))
         size, chunks = n, 1 if row_axes(rows.X) else -(-n // max(most, 1))
+    l2, matrix = sample.l2_weights, sample.settings.penalty_matrix
+    if matrix is not None and is_traced(rows, matrix):
+        l2 = (matrix / sample.scale).T @ (matrix / sample.scale)
     totals: _Totals = 0, 0, 0
     for block, coordinates in fitted_blocks(family, lams, size, chunks):
         changes = None
-        if is_traced(rows, sample.l2_weights):
-            block, changes = hat_derivatives.project(block, sample.l2_weights, sample.settings.fit_intercept)
+        if is_traced(rows, l2):
+            block, changes = hat_derivatives.project(block, l2, sample.settings.fit_intercept)
         of_rows = functools.partial(_totals, family, lams, per_target, coordinates, changes)
         totals = _combined(totals, reduce_chunks(of_rows, block, min(chunks, len(block.numbers)), _combined))
     if is_concrete or changes is None:
@@ -53,7 +56,7 @@ def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], i
     """Make NaN the derivatives that `hat_derivatives` does not give, and those that do not exist."""
     rows, settings = family.sample.rows, family.sample.settings
     assert rows is not None
-    held_fixed = rows.X, rows.weights, settings.scales, settings.penalty_factor
+    held_fixed = rows.X, rows.weights, settings.scales, settings.penalty_factor, settings.penalty_matrix
     jumps = family.undetermined(lams) | (interpolates & (lams == 0))  # the least change in X would change the rank
     sums = tuple(without_derivative(each.T, held_fixed, unless=~jumps).T for each in sums)  # type: ignore[assignment]
     if rows.weights is not None:  # rows enter through the roots of their weights

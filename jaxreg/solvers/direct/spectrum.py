@@ -76,9 +76,13 @@ class RidgeFamily:
             self.iterates, poor = bool(poor), False
         self.spectrum = fall_back(poor, self._by_svd, lambda: quick)
 
+    def error(self, lams: Array) -> Array:
+        """(L,) the estimated relative error of `solve`."""
+        return self.spectrum.error(lams)
+
     def solve_with_error(self, lams: Array) -> tuple[Array, Array]:
         """z (L, k, p), and its estimated relative error (L,)."""
-        z, error = self.solve(lams), self.spectrum.error(lams)
+        z, error = self.solve(lams), self.error(lams)
         if not self.iterates:
             return z, error
         iterated, residual, passed = ridge_by_gradients(self.sample, lams)
