@@ -87,6 +87,7 @@ _EXPORTS = {
     ),
     "tables.model": ("Model", "load"),
 }
+_FITS = "ols ridge lasso elastic_net huber quantile path cross_validate train compare inference rolling by_group"
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 __all__ = sorted([*_SUBMODULES, *_HOMES])
@@ -100,8 +101,10 @@ def __getattr__(name: str) -> Any:
         return import_module(f"jaxreg.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"jaxreg.{_HOMES[name]}"), name)
-    return globals()[name]
+    value = getattr(import_module(f"jaxreg.{_HOMES[name]}"), name)
+    if name in _FITS.split():
+        value = import_module("jaxreg.tables.calls").takes_tables(value)
+    return globals().setdefault(name, value)
 
 
 def __dir__() -> list[str]:

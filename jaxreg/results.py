@@ -1,6 +1,7 @@
 """What the fits return: immutable pytrees."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -37,6 +38,16 @@ class _Solution:
     centre: Centre | None = None
     feature_names: Names = field(default=None, metadata={"static": True})
     target_names: Names = field(default=None, metadata={"static": True})
+    encoding: Any = field(default=None, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        # It comes with the names. As a field it also keeps `jit` from confusing fits whose names alone are equal.
+        object.__setattr__(self, "encoding", getattr(self.feature_names, "encoding", None))
+
+    @property
+    def dropped_rows(self) -> int:
+        """How many rows a formula left out, for a gap in a column that it uses."""
+        return self.encoding.formula.dropped_rows if self.encoding and self.encoding.formula else 0
 
     @property
     def converged(self) -> Array:
@@ -48,7 +59,7 @@ class _Solution:
         return Params(self.coef, self.intercept)
 
     def design(self, X: Any) -> Array:
-        """The (n, p) matrix that `predict` multiplies by `coef`.
+        """The (n, p) matrix that `predict` multiplies by `coef`: SciPy's CSR if it is large and mostly indicators.
 
         Args:
             X: Rows, as for `predict`. Any leading axes are joined into one.
@@ -67,13 +78,16 @@ class _Solution:
 
         Args:
             X: (…, p) rows, or one row as (p,). For a model of one column, (n,) is n rows. A data frame is matched
-                by name.
+                by name, and encoded as that of training was. An array holds the features, as `design` gives them.
 
         Returns:
-            (…,) or (…, k), after any leading λ or `vmap` axes.
+            (…,) or (…, k), after any leading λ or `vmap` axes. For a formula, on the scale of its left side.
 
         Raises:
             ValueError: If X has other columns than those fitted, or holds NaN or infinity.
+
+        Warns:
+            JaxregWarning: With an `encoding`, for a new level or a gap, which get the average of training.
         """
         X, rows = self._rows(X)
         if is_sparse(X) and is_traced(self.coef):
@@ -87,18 +101,32 @@ class _Solution:
         return values
 
     @precise
-    def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> Array:
+    def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Array:
         """R², averaged over the targets. A constant target scores 1 if it is met exactly, else 0.
 
         Args:
             X: (n, p) rows, as for `predict`.
-            y: (n,) or (n, k) targets.
+            y: (n,) or (n, k) targets. For a formula, None takes its left side from the data frame X.
             sample_weight: (n,) weight of each row.
 
         Returns:
             A scalar, or one for each λ or `vmap` lane.
         """
         return score(self, self.predict, X, y, sample_weight, self.feature_names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the coefficients and any encoding as JSON, for `jaxreg.load` and the command `jaxreg predict`.
+
+        Args:
+            path: The file to write. One that exists is replaced only once the new one is complete.
+
+        Raises:
+            ValueError: Under a JAX transform, or for a single fit whose coefficients are not finite.
+            OSError: If the file cannot be written.
+        """
+        from jaxreg.tables.calls.exporting import as_model
+
+        as_model(self).save(path)
 
     def __len__(self) -> int:
         if not np.ndim(self.status):
@@ -139,7 +167,8 @@ class Fit(_Solution):
             model's loss. Otherwise an estimate of the relative error in the coefficients.
         rank: Of X without the intercept, from least squares; otherwise None.
         centre: A point near the training rows, from which `predict` works where that gains digits.
-        feature_names: The columns of X, if it was a data frame.
+        feature_names: The columns of X, if it was a data frame; or the features that its encoding made of them.
+        encoding: For a formula, or a frame with text, categories or dates: how a table becomes features.
         target_names: The columns of y, if it was a data frame of several.
         loss_history: From `train`: the objective after each step.
         validation_history: From `train` with `validation`: the loss on those rows as training went on.
@@ -166,7 +195,7 @@ class Path(_Solution):
     Attributes:
         lams: (L,).
         coef, intercept, status, n_iter, optimality, centre: As in `Fit`, with a leading axis of L.
-        feature_names, target_names: As in `Fit`.
+        feature_names, target_names, encoding: As in `Fit`.
         rank: None.
     """
 
@@ -215,6 +244,10 @@ class CrossValidation:
 @precise
 def score(model: _Solution, predictor: Callable[[Array], Array], X: Any, y: Any, weights: Any, names: Names) -> Array:
     """R² of `predictor`, which takes the columns `names` and has the targets and the leading axes of `model`."""
+    if y is None:
+        if not (model.encoding and model.encoding.formula):
+            raise ValueError("y is missing: only a fit to a formula can find its target in X")
+        y = model.encoding.targets(X)
     X, y, weights = wrapped(X=X, y=y, sample_weight=weights)
     require_aligned(X=X, y=y, sample_weight=weights)
     X, y, leading = as_matrix(X, names), as_targets(y, model.target_names), np.shape(model.status)
@@ -275,4 +308,5 @@ def _describe(result: Any, *fields: str) -> str:
         return np.array2string(array, precision=5, threshold=12, edgeitems=3, max_line_width=200)
 
     shown = [f"{name}={show(name, value)}" for name in fields if (value := getattr(result, name)) is not None]
+    shown += [f"dropped_rows={dropped}"] if (dropped := getattr(result, "dropped_rows", 0)) else []
     return encodable(f"{type(result).__name__}({', '.join(shown)})")

@@ -31,6 +31,12 @@ _PARTS = {
     "Number": "tables.encoding",
     "Date": "tables.encoding",
     "Category": "tables.encoding",
+    "FeatureNames": "checks.labels",
+    "Formula": "tables.formulas.terms",
+    "Term": "tables.formulas.terms",
+    "Variable": "tables.formulas.terms",
+    "Uncertainty": "tables.intervals",
+    "Step": "tables.formulas.steps",
 }
 
 # The modules that pickles of 0.1.0 name, but that no longer define these classes.

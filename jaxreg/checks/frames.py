@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import (
+    FeatureNames,
     Names,
     as_frame,
     column_names,
@@ -20,6 +22,10 @@ from jaxreg.checks.labels import (
     wrapped,
 )
 from jaxreg.core.arrays import Array, Matrix
+
+
+class NotNumbers(ValueError):
+    """X is a data frame that needs an encoding."""
 
 
 def as_numbers(value: Any, name: str) -> Array:
@@ -39,7 +45,10 @@ def _to_array(value: Any, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(float), np.nan)
     if (frame := as_frame(value, name)) is not None:
-        return _frame_to_array(frame, name)
+        try:
+            return _frame_to_array(frame, name)
+        except ValueError as error:
+            raise (NotNumbers if name == "X" else ValueError)(str(error)) from None
     if getattr(getattr(value, "dtype", None), "name", None) == "category":
         raise ValueError(f"{name} holds categories, not numbers")
     refuse_jax_sparse(value, name)
@@ -82,7 +91,9 @@ def _frame_to_array(frame: Any, name: str) -> Array:
 
 
 def as_matrix(X: Any, names: Names = None) -> Array:
-    """X as (n, p); a 1-D X is one feature. Given `names`, a data frame's columns are picked by name."""
+    """X as (n, p); a 1-D X is one feature. Given `names`, a data frame's columns are picked by name, or encoded."""
+    if _needs_encoding(X, names):
+        return names.encoding.design(X)  # type: ignore[union-attr]
     if names and (len(names) == 1 or len(getattr(X, "shape", ())) == 2):
         [X] = wrapped(X=X)
         X = _picked(X, positions_of(names, column_names(X), "X"), "X")
@@ -97,13 +108,28 @@ def as_matrix(X: Any, names: Names = None) -> Array:
 
 def as_rows(X: Any, p: int, names: Names = None) -> tuple[Array, tuple[int, ...]]:
     """X (…, p) as a matrix, and its shape without the columns: () for one row. If p is 1, (n,) is n rows."""
-    if len(getattr(X, "shape", ())) != 2 and (p > 1 or as_frame(X, "X") is None):
+    if _needs_encoding(X, names):
+        if one_row := _as_one_row(X, names.encoding.columns):  # type: ignore[union-attr]
+            return as_matrix(one_row, names), ()
+    elif len(getattr(X, "shape", ())) != 2 and (p > 1 or as_frame(X, "X") is None):
         X = as_numbers(in_column_order(X, names, "X"), "X")
         if X.ndim != 1 or p > 1:
             shape = X.shape or (1,)
             return as_matrix(X.reshape(math.prod(shape[:-1]), shape[-1])), shape[:-1]
     X = as_matrix(X, names)
     return X, X.shape[:1]
+
+
+def _needs_encoding(X: Any, names: Names) -> bool:
+    return type(names) is FeatureNames and (isinstance(X, Mapping) or as_frame(X, "X") is not None)
+
+
+def _as_one_row(X: Any, columns: list[Any]) -> dict[Any, list[Any]] | None:
+    """A dict of single values, or a row of a pandas frame, as columns."""
+    is_row = isinstance(X, Mapping) or (len(columns) > 1 and getattr(X, "ndim", None) == 1 and hasattr(X, "items"))
+    if is_row and all(np.isscalar(value) or not hasattr(value, "__len__") for _, value in X.items()):
+        return {name: [value] for name, value in X.items()}
+    return None
 
 
 def as_targets(y: Any, names: Names = None) -> Array:

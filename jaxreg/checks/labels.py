@@ -9,9 +9,34 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.stored import stored
+
 Names = tuple[str, ...] | None
 
 _UNLABELLED = (np.ndarray, type(None), float, int, list, tuple, str, np.generic, jax.Array)
+
+
+@stored
+class FeatureNames(tuple[str, ...]):
+    """The names of the features that a table became. With their `encoding`, they can make the same of another."""
+
+    encoding: Any  # a `tables.encoding.Encoding`
+
+    def __new__(cls, names: Sequence[str], encoding: Any = None) -> "FeatureNames":
+        named = super().__new__(cls, names)
+        named.encoding = encoding
+        return named
+
+
+class _LabelledArray(np.ndarray):
+    feature_names: Names = None
+
+
+def labelled(matrix: Any, names: Names) -> Any:
+    """A NumPy or a new SciPy matrix, with names for its columns as a data frame has. No view or copy keeps them."""
+    matrix = matrix if is_sparse(matrix) else matrix.view(_LabelledArray)
+    matrix.feature_names = names
+    return matrix
 
 
 def is_sparse(X: Any) -> bool:
@@ -55,7 +80,7 @@ def wrapped(**arguments: Any) -> list[Any]:
 def column_names(X: Any, name: str = "X") -> Names:
     """The names of a data frame's columns, or that of a series. None for an array."""
     if (frame := as_frame(X, name)) is None:
-        return None
+        return getattr(X, "feature_names", None) if type(X) is _LabelledArray or is_sparse(X) else None
     if len(frame.shape) == 1:  # a row of a pandas frame is a series too, named by its number
         return (frame.name,) if frame.name and isinstance(frame.name, str) else None
     return _require_distinct(frame.columns, name)

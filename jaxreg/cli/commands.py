@@ -56,7 +56,8 @@ def _fit(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(FitOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.out, flags.report], table.paths)
-    result, model = jobs.fit(jobs.prepare(table, data_options, options.is_robust), options)
+    options.with_clusters(bool(data_options.clusters))  # refuses a mismatch before the table is read
+    result, model = jobs.fit(jobs.prepare(table, data_options, options.needs_rows), options)
     if flags.out:
         model.save(flags.out)
     _write_result(result, flags)
@@ -69,18 +70,18 @@ def _compare(flags: Namespace) -> None:
     data_options, options = _from_flags(DataOptions, flags), _from_flags(CompareOptions, flags)
     table = open_files(flags.file, data_options)
     check_outputs([flags.report], table.paths)
-    _write_result(jobs.compare(jobs.prepare(table, data_options, options.is_robust), options), flags)
+    _write_result(jobs.compare(jobs.prepare(table, data_options, options.needs_rows), options), flags)
 
 
 def _predict(flags: Namespace) -> None:
     from jaxreg.cli.output.predictions import write_predictions
     from jaxreg.tables.model import load
-    from jaxreg.tables.predictor import open_for_prediction
+    from jaxreg.tables.predictor import interval_for, open_for_prediction
 
     model = load(flags.model)
     table = open_for_prediction(model, flags.file, _from_flags(Reading, flags))
     check_outputs([flags.out], [flags.model, *table.paths])
-    for note in write_predictions(model, table, flags.out, flags.keep or ()):
+    for note in write_predictions(model, table, flags.out, flags.keep or (), interval_for(flags.interval, flags.level)):
         _print(printable(note), error=True)
 
 

@@ -14,8 +14,8 @@ from jaxreg.cli.output.paths import check_outputs
 from jaxreg.cli.output.predictions import write_predictions
 from jaxreg.tables import saving
 from jaxreg.tables.model import load
-from jaxreg.tables.options import DataOptions, Options, Reading
-from jaxreg.tables.predictor import open_for_prediction
+from jaxreg.tables.options import DataOptions, IntervalKind, Options, Reading
+from jaxreg.tables.predictor import interval_for, open_for_prediction
 from jaxreg.tables.sources.opening import find_files, open_files, open_frame
 from jaxreg.tables.sources.table import Table
 
@@ -27,6 +27,7 @@ class Data(DataOptions, frozen=True):
     dataset: Dataset | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if bool(self.file) == (self.dataset is not None):
             raise ValueError("give either `file` or `dataset`")
 
@@ -35,6 +36,8 @@ class Predict(Reading, frozen=True, kw_only=True):
     file: Patterns
     model: str | None = None  # None: the one that [fit] makes
     keep: tuple[str, ...] = ()
+    interval: IntervalKind | None = None
+    level: float | None = None
 
 
 class Config(Options, frozen=True):
@@ -80,7 +83,7 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
 
     job_results: dict[str, jobs.JobResult] = {}
     if data and table:
-        prepared = jobs.prepare(table, data, any(job and job.is_robust for job in (config.fit, config.compare)))
+        prepared = jobs.prepare(table, data, any(job and job.needs_rows for job in (config.fit, config.compare)))
         if config.compare:
             job_results["compare"] = jobs.compare(prepared, config.compare)
         if config.path:
@@ -98,7 +101,8 @@ def run_config(path: Path, out: Path, show: Callable[[Page], None]) -> None:
     notes = []
     if predict and model:
         new_rows = open_for_prediction(model, new_files, predict)
-        notes = write_predictions(model, new_rows, output("predictions.csv"), predict.keep)
+        interval = interval_for(predict.interval, predict.level)
+        notes = write_predictions(model, new_rows, output("predictions.csv"), predict.keep, interval)
         results["predict"] = {"notes": notes}
     saving.write(output("results.json"), jobs.to_json(results))
     show(Page(f"Wrote to {out}: {', '.join(written)}", [Section("Predictions", notes)]))

@@ -46,7 +46,8 @@ def collected_warnings() -> Iterator[list[str]]:
     messages += dict.fromkeys(f"{each.message}".rstrip(".") + "." for each in caught)
 
 
-def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
+def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> EvaluatedFit:
+    """`errors_by` has the options of `inference` that the user gave."""
     l1_ratio, inference, cv = options.l1_ratio_for(design.y_sd), None, None
     lam = options.lam if isinstance(options.lam, int | float) else 0.0
 
@@ -57,12 +58,13 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
         return jaxreg.Params(np.zeros_like(design.x_sd), np.asarray(design.target_mean(folds)))
 
     with progress("Fitting") as advance, collected_warnings() as messages:
-        if options.model != "ols" and options.lam in (None, "cv"):
+        if options.model != "ols" and options.lam in (None, "cv", "1se"):
             cv = jaxreg.cross_validate(**design.with_folds(), l1_ratio=l1_ratio)
-            fit, lam, held_out = cv.fit, float(cv.lam_min), float(cv.mean_error.min())
+            fit, lam = (cv.fit_1se, float(cv.lam_1se)) if options.lam == "1se" else (cv.fit, float(cv.lam_min))
+            held_out = float(cv.mean_error[np.argmin(cv.lams != lam)])
         else:
-            if options.model == "ols" and design.n_rows > len(design.x_sd) + 1:
-                inference = jaxreg.inference(**design.all_rows())
+            if errors_by or (options.model == "ols" and design.n_rows > len(design.x_sd) + 1):
+                inference = jaxreg.inference(**design.all_rows(), **errors_by)
             fit = inference.fit if inference else solve(design.all_rows())
             # A training set may lack the rank that all the rows have; that is no fault in the model.
             warnings.simplefilter("ignore", jaxreg.RankWarning)

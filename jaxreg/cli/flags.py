@@ -5,11 +5,14 @@ import shlex
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+import jaxreg
+from jaxreg.cli.options import Covariance
 from jaxreg.tables.messages import OptionValue
-from jaxreg.tables.options import DateOrder, Decimal, Missing, ModelName
+from jaxreg.tables.options import DateOrder, Decimal, IntervalKind, Missing, ModelName
 
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
 _VALUES: dict[str, Any] = _COLUMNS | {"metavar": "[COL=]VALUE"}
+_TABLE = "FILE... (--target COL | --formula 'Y ~ TERMS')"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,16 +30,23 @@ def as_flag(name: str, value: OptionValue) -> str:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jaxreg", description="Linear regression from a table.")
+    parser.add_argument("--version", action="version", version=f"jaxreg {jaxreg.__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
 
     def command(name: str, purpose: str, usage: str) -> argparse.ArgumentParser:
         usage = f"jaxreg {name} {usage} [options]"
         return commands.add_parser(name, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
 
-    fit = command("fit", "Fit a model, and measure it on held-out rows.", "FILE... --target COL")
+    fit = command("fit", "Fit a model, and measure it on held-out rows.", _TABLE)
     _add_table(fit)
-    _add_model(fit, "NUMBER|cv", "the strength of the penalty (default: cv; 0 for huber and quantile)")
+    _add_model(fit, "NUMBER|cv|1se", "the strength of the penalty (default: cv; 0 for huber and quantile)")
+    add = fit.add_argument_group("standard errors (without a penalty)").add_argument
+    add("--cov", type=_covariance, choices=get_args(Covariance), help="default: classical, or cluster with --clusters")
+    add("--clusters", "--cluster", **_COLUMNS, help="rows that share a value of one or two columns may be correlated")
+    add("--lags", type=int, metavar="N", help="how many rows apart newey-west looks")
     add = fit.add_argument_group("validation (default: 10 shuffled folds)").add_argument
+    add("--folds", type=int, metavar="N", help="how many folds or spans, from 2 to 100")
+    add("--seed", type=int, metavar="N", help="shuffles the rows or the groups (default: 0)")
     add("--order-by", metavar="COL", help="predict later rows from earlier ones, by this date or number")
     add("--group", metavar="COL", help="hold out whole groups of this column")
     _add_output(fit).add_argument("--out", type=Path, metavar="MODEL.json", help="save the model")
@@ -47,9 +57,14 @@ def build_parser() -> argparse.ArgumentParser:
     _add_files(predict)
     predict.add_argument("--out", type=Path, metavar="FILE", help="write here instead of to stdout")
     predict.add_argument("--keep", **_COLUMNS, help="copy these columns, such as an id, to the output")
+    add, kinds = predict.add_argument, get_args(IntervalKind)
+    add(
+        "--interval", nargs="?", const=kinds[0], choices=kinds, help="add bounds: on a new value (default), or the mean"
+    )
+    add("--level", type=float, metavar="SHARE", help="the probability that the bounds hold (default: 0.95)")
     _add_reading(predict)
 
-    compare = command("compare", "Solve one problem with every solver that applies.", "FILE... --target COL")
+    compare = command("compare", "Solve one problem with every solver that applies.", _TABLE)
     _add_table(compare)
     _add_model(compare, "NUMBER", "the strength of the penalty").add_argument(
         "--optimizers",
@@ -67,13 +82,15 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="+", metavar="FILE", help="CSV, TSV or Parquet; several files or a glob")
+    parser.add_argument("file", nargs="+", metavar="FILE", help="CSV, TSV, Parquet or Excel; several files or a glob")
 
 
 def _add_table(parser: argparse.ArgumentParser) -> None:
     _add_files(parser)
-    add = parser.add_argument_group("columns (a list takes spaces or commas)").add_argument
-    add("--target", required=True, metavar="COL", help="the column to predict")
+    columns = parser.add_argument_group("columns (a list takes spaces or commas)")
+    add, add_either = columns.add_argument, columns.add_mutually_exclusive_group(required=True).add_argument
+    add_either("--target", metavar="COL", help="the column to predict")
+    add_either("--formula", metavar="'Y ~ TERMS'", help="the target and the features, as in 'log(price) ~ area * town'")
     add("--features", **_COLUMNS, help="use only these")
     add("--drop", **_COLUMNS, help="leave these out")
     add("--categorical", **_COLUMNS, help="treat these as categories")
@@ -117,8 +134,12 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--missing-codes", **_VALUES, help="these stand for a missing value, such as -999 or age=unknown")
 
 
+def _covariance(text: str) -> str:
+    return text.upper() if text.lower().startswith("hc") else text
+
+
 def _number_or_cv(text: str) -> float | str:
     try:
-        return text if text == "cv" else float(text)
+        return text if text in ("cv", "1se") else float(text)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"must be a number or cv, not {text!r}") from None
+        raise argparse.ArgumentTypeError(f"must be a number, cv or 1se, not {text!r}") from None

@@ -15,12 +15,14 @@ from jaxreg.cli.output import report
 from jaxreg.cli.output.notes import advice, data_notes
 from jaxreg.cli.output.page import Chart, Page, Section
 from jaxreg.core.progress import progress
-from jaxreg.tables.messages import listed
+from jaxreg.tables.intervals import uncertainty_of
+from jaxreg.tables.messages import listed, option
 from jaxreg.tables.model import FORMAT, VERSION, Model
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
-from jaxreg.tables.training.design import Design, read_design
+from jaxreg.tables.training.design import Arguments, Design, read_design
 from jaxreg.tables.training.table import TrainingTable
+from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
 
 _PATH_ROWS = 15
 _DRAWN_FEATURES, _DRAWN_STEPS = 200, 100_000  # up to these, a comparison keeps every step for its figure
@@ -40,21 +42,31 @@ class JobResult(NamedTuple):
 
 
 def prepare(table: Table, options: DataOptions, needs_rows: bool = False) -> Prepared:
-    training = TrainingTable(table, options, progress)
-    design = read_design(training, needs_rows)
+    if len(table.header.find_all(options.clusters)) > 2:
+        raise ValueError(f"{option('clusters')} takes one column or two")
+    if options.formula is None:
+        training = TrainingTable(table, options, progress)
+    else:
+        parsed = read_formula(table.header, options)
+        if len(parsed.targets) > 1:
+            raise ValueError("the command line fits one target at a time. For their sum, put it inside I()")
+        training = WholeTable(table, options, formula_roles(table, options, parsed), parsed, progress)
+    design = read_design(training, needs_rows or bool(options.clusters))
     if not design.y_sd:
-        raise ValueError(f"{training.roles.target!r} is the same in every row, so there is nothing to predict")
+        raise ValueError(f"{training.target!r} is the same in every row, so there is nothing to predict")
     return Prepared(training, design)
 
 
 def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
     training, design = data
-    fitted = (robust.fit_design if options.is_robust else fit_design)(design, options)
+    fitted = (robust.fit_design if options.is_robust else fit_design)(
+        design, options, _error_options(training, options)
+    )
     saved = Model(
         format=FORMAT,
         version=VERSION,
         model=options.model,
-        target=training.roles.target,
+        target=training.target,
         log_target=training.options.log_target,
         lam=float(fitted.lam),
         l1_ratio=fitted.l1_ratio,
@@ -65,10 +77,12 @@ def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
         columns=tuple(training.table.header.names),
         header=all(part.has_header for part in training.table.parts),
         q=options.quantile,
+        uncertainty=uncertainty_of(fitted.inference),
     )
     fields = ("model", "target", "log_target", "n_rows", "lam", "l1_ratio", "intercept", "coef")
     results = {name: getattr(saved, name) for name in fields} | report.fit_results(training, design, fitted)
     results |= {"q": saved.q} if saved.q else {}
+    results |= {"formula": training.options.formula} if training.options.formula else {}
     result = _job_result(
         {"ols": "Least squares", "quantile": f"Quantile {saved.q}"}.get(
             options.model, options.model.replace("-", " ").capitalize()
@@ -81,6 +95,14 @@ def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
         lambda: report.fit_charts(training, design, fitted),
     )
     return result, saved
+
+
+def _error_options(training: TrainingTable, options: FitOptions) -> Arguments:
+    """For `inference`. Empty unless the user has asked for a kind of standard errors."""
+    names = training.table.header.find_all(training.options.clusters)
+    if not (cov := options.with_clusters(bool(names))):
+        return {}
+    return {"cov": cov, "lags": options.lags, "clusters": [training.labels(name) for name in names] or None}
 
 
 def path(data: Prepared, options: PathOptions) -> JobResult:

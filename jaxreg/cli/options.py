@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from jaxreg.checks.l1_ratio import l1_ratio_in_units
+from jaxreg.tables.messages import option
 from jaxreg.tables.options import Count, ModelName, Options
 
+Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3", "newey-west", "cluster"]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -31,8 +33,13 @@ class ModelOptions(Options, frozen=True):
 
     @property
     def is_robust(self) -> bool:
-        """Whether the loss is not squared, so that no summary can stand for the rows."""
+        """Whether the loss is not squared."""
         return self.model in ("huber", "quantile")
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether no summary can stand for the rows."""
+        return self.is_robust
 
     @property
     def quantile(self) -> float | None:
@@ -46,7 +53,28 @@ class ModelOptions(Options, frozen=True):
 
 
 class FitOptions(ModelOptions, frozen=True):
-    lam: NonNegative | Literal["cv"] | None = None  # None: "cv" for ridge, lasso and elastic-net, and otherwise 0
+    lam: NonNegative | Literal["cv", "1se"] | None = None  # None: "cv" for ridge, lasso and elastic-net, or else 0
+    cov: Covariance | None = None  # None: "cluster" if the data has clusters, or else as the model allows
+    lags: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lags is not None and self.cov != "newey-west":
+            raise ValueError("lags is only for the cov newey-west")
+        self.with_clusters(self.cov == "cluster")
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.is_robust or self.cov not in (None, "classical")
+
+    def with_clusters(self, clustered: bool) -> Covariance | None:
+        """The `cov` that was asked for, by name or by giving clusters."""
+        if self.cov and clustered != (self.cov == "cluster"):
+            raise ValueError(f"{option('cov', 'cluster')} and {option('clusters')} go together")
+        cov: Covariance | None = "cluster" if clustered else self.cov
+        if cov and (self.lam or (self.lam is None and self.model != "ols" and not self.is_robust)):
+            raise ValueError(f"a penalised fit has no standard errors, so it takes no {option('cov')} or clusters")
+        return cov
 
 
 class PathOptions(ModelOptions, frozen=True):

@@ -27,7 +27,7 @@ def loss_for(design: Design, options: ModelOptions, unpenalised: "jaxreg.Fit | N
     return jaxreg.losses.Huber(DEFAULT_THRESHOLD * scale)
 
 
-def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
+def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> EvaluatedFit:
     l1_ratio, q, inference, cv, least_squares = options.l1_ratio_for(design.y_sd), options.quantile, None, None, None
     lam, rows = options.lam if isinstance(options.lam, int | float) else 0.0, design.all_rows()
 
@@ -46,17 +46,19 @@ def fit_design(design: Design, options: FitOptions) -> EvaluatedFit:
         return np.average(losses if q else 2 * losses, weights=data["sample_weight"], returned=True)
 
     with progress("Fitting") as advance, collected_warnings() as messages:
-        if options.lam == "cv":
+        if options.lam in ("cv", "1se"):
             cv = jaxreg.cross_validate(**design.with_folds(), l1_ratio=l1_ratio, loss=loss_for(design, options))
-            lam = float(cv.lam_min)
+            lam = float(cv.lam_1se if options.lam == "1se" else cv.lam_min)
         fit = solve(rows)
         # Any lack of rank in all the rows has been reported, and in a training set it is no fault in the model.
         warnings.simplefilter("ignore", jaxreg.RankWarning)
-        if not lam and design.n_rows > len(design.x_sd) + 1:
+        if errors_by or (not lam and design.n_rows > len(design.x_sd) + 1):
             least_squares, cov = jaxreg.ols(**rows), "classical" if rows["sample_weight"] is None else "HC1"
             try:
-                inference = jaxreg.inference(**rows, cov=cov, loss=loss_for(design, options, fit))
+                inference = jaxreg.inference(**rows, **errors_by or {"cov": cov}, loss=loss_for(design, options, fit))
             except ValueError as cause:
+                if errors_by:
+                    raise
                 messages.append(f"There are no standard errors: {cause}.")
         held_out = held_out_error(design, lambda folds: solve(design.subset(folds)).params, error, advance)
     errors = Errors(

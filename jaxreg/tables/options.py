@@ -4,9 +4,13 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED
+from jaxreg.tables.messages import option
+
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
 LetterCase = Literal["match", "ignore", "report"]  # "report" ignores the case in prediction, with a note
+IntervalKind = Literal["observation", "mean"]
 Missing = Literal["mean", "drop"]
 ModelName = Literal["ols", "ridge", "lasso", "elastic-net", "huber", "quantile"]
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -31,7 +35,8 @@ class Reading(Options, frozen=True):
 class DataOptions(Reading, frozen=True):
     """Which columns to use, and for what."""
 
-    target: str = "y"
+    target: str | None = "y"  # None where it is not a column of the table
+    formula: str | None = None
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -42,6 +47,20 @@ class DataOptions(Reading, frozen=True):
     weights: str | None = None
     log_target: bool = False
     degree: Count = 1
-    missing: Missing = "mean"
+    missing: Missing | None = None  # None: "drop" with a formula, and otherwise "mean"
     order_by: str | None = None
     group: str | None = None
+    clusters: tuple[str, ...] = ()
+    folds: Annotated[int, msgspec.Meta(ge=2, le=100)] = DEFAULT_FOLDS
+    seed: Annotated[int, msgspec.Meta(ge=0)] = DEFAULT_SEED
+
+    def __post_init__(self) -> None:
+        in_formula = {
+            "target": self.target not in ("y", None),
+            "features": self.features and self.target,
+            "degree": self.degree > 1,
+            "log_target": self.log_target,
+            "missing": self.missing == "mean",
+        }
+        if self.formula is not None and (name := next(filter(in_formula.get, in_formula), None)):
+            raise ValueError(f"{option(name)} cannot go with {option('formula')}, which settles that itself")

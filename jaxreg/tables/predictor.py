@@ -1,109 +1,101 @@
-"""Predictions from a table, block by block, with notes on what had to be assumed."""
+"""A saved model's predictions, block by block."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import polars as pl
+from msgspec.structs import replace
 
-from jaxreg.tables.cells import missing
-from jaxreg.tables.cells.kinds import Kind
-from jaxreg.tables.cells.levels import levels_in, lower_case
-from jaxreg.tables.cells.reader import CellReader
-from jaxreg.tables.cells.undeclared_codes import CodeCheck
-from jaxreg.tables.encoding import BATCH_CELLS, UNSEEN, Date, Number, slices
-from jaxreg.tables.messages import counted, listed, option
-from jaxreg.tables.options import Reading
+from jaxreg.tables.encoding import Encoding
+from jaxreg.tables.intervals import MAX_FEATURES
+from jaxreg.tables.matrices import BATCH_CELLS, slices
+from jaxreg.tables.messages import counted
+from jaxreg.tables.new_rows import NewRows
+from jaxreg.tables.options import IntervalKind, Reading
 from jaxreg.tables.sources.headers import TrainingHeader
 from jaxreg.tables.sources.opening import open_files
-from jaxreg.tables.sources.table import Block, Table, read_ahead
+from jaxreg.tables.sources.table import Block, Table
 
 if TYPE_CHECKING:
     from jaxreg.tables.model import Model
 
 
+class Interval(NamedTuple):
+    kind: IntervalKind
+    level: float
+
+
+def interval_for(kind: IntervalKind | None, level: float | None) -> Interval | None:
+    """Either option asks for an interval."""
+    return None if kind is None and level is None else Interval(kind or "observation", 0.95 if level is None else level)
+
+
 def open_for_prediction(model: "Model", patterns: Sequence[str | os.PathLike[str]], reading: Reading) -> Table:
     """The table in some files. Columns with no header are named as those of training."""
+    if model.by_position:
+        return open_files(patterns, reading)
     return open_files(patterns, reading, TrainingHeader(model.columns, model.target, model.header))
 
 
 class Predictor:
-    """Predicts block by block, and keeps count of what it had to assume."""
+    """Gives (rows, outputs): one for each fit and target, or with an `interval` the prediction and its two bounds."""
 
-    def __init__(self, model: "Model") -> None:
-        self.model = model
-        self._coef = np.array([model.coef[name] for name, _ in model.encoding.features()])
-        self._filled: Counter[str] = Counter()
-        self._unseen: Counter[str] = Counter()
-        self._unseen_example: dict[str, str | None] = {}
-        self._assumed_units: dict[str, str] = {}
-        self._recased: dict[str, str] = {}
-        numbers = model.encoding.numbers
-        self._ranges = {c.name: c.range for c in numbers if isinstance(c, Number) and c.range}
-        self._check = CodeCheck([c.name if c.name in self._ranges else None for c in numbers])
-        ends = np.reshape([self._ranges.get(c.name, (0, 0)) for c in numbers], (-1, 2))
-        # The check needs ordinary values to compare a code with, which a table of one row lacks: use training's.
-        self._check.add(np.linspace(ends[:, 0], ends[:, 1], 10, axis=1))
+    def __init__(self, model: "Model", interval: Interval | None = None) -> None:
+        self.model, self._interval, self._undetermined = model, interval, 0
+        self._intercept = np.array(model.intercept, float).ravel()
+        coef = [model.coef[feature.name] for feature in model.encoding.features()]
+        self._coef = np.array(coef, float).reshape(len(coef), -1)
+        self._rows = NewRows(model.encoding)
+        self.outputs = 3 if interval else len(self._intercept)
+        if interval:
+            _require_possible(model, interval)
 
     def blocks(self, table: Table, also: Sequence[str] = ()) -> Iterator[tuple[Block, np.ndarray]]:
-        """Each block, with the columns in `also` among its cells, and its (rows,) predictions."""
-        encoding = self.model.encoding
-        kinds: dict[str, Kind] = {c.name: "date" if isinstance(c, Date) else "number" for c in encoding.numbers}
-        orders = {c.name: c.order for c in encoding.numbers if isinstance(c, Date) and c.order}
-        units = {c.name: c.unit for c in encoding.numbers if isinstance(c, Number)}
-        given = missing.by_column(table.reading.missing_codes, table.header, (c.name for c in encoding.columns))
-        codes = {c.name: each for c in encoding.columns if (each := c.missing_codes + given.get(c.name, ()))}
-        reader = CellReader(table.reading, codes, orders, units)
-        self._assumed_units = reader.assumed_units
-        names = dict.fromkeys([*kinds, *(column.name for column in encoding.categories), *also])
-        for block in read_ahead(table.blocks(list(names))):
-            cleared = reader.cleared(block)
-            raw = self._raw(cleared, reader.read(cleared, kinds))
-            self._check.add(raw[: len(kinds)])
+        """Each block, with the columns in `also` among its cells, and its predictions."""
+        if self.model.by_position:
+            self._rows = NewRows(self._named_as(table, also))
+        for block, raw in self._rows.blocks(table, also):
             parts = slices(raw.shape[1], 1 + BATCH_CELLS // len(self._coef))
-            values = self.model.intercept + np.concatenate(
-                [encoding.matrix(raw[:, part]) @ self._coef for part in parts]
-            )
-            yield block, np.exp(values) if self.model.log_target else values
+            matrices = (self.model.encoding.matrix(raw[:, x], on_unseen=self._rows.count_unseen) for x in parts)
+            yield block, np.concatenate(list(map(self.of_features, matrices)))
+
+    def of_features(self, X: np.ndarray) -> np.ndarray:
+        values = X @ self._coef + self._intercept
+        if self._interval and self.model.uncertainty:
+            half_widths = self.model.uncertainty.half_widths(X, self._interval.level, self._interval.kind)
+            self._undetermined += int(np.isnan(half_widths).sum())
+            values = np.column_stack([values, values - half_widths[:, None], values + half_widths[:, None]])
+        return np.exp(values) if self.model.log_target else values
 
     def notes(self) -> list[str]:
-        notes = []
-        if filled := +self._filled:
-            where = listed(f"{name} ({counted(rows, 'row')})" for name, rows in filled.items())
-            notes.append(f"Missing numbers, where training had none, got the training mean: {where}.")
-        if self._assumed_units:
-            where = listed(f"{name} ({unit})" for name, unit in self._assumed_units.items())
-            notes.append(f"Numbers with no unit were taken to be in the unit of training: {where}.")
-        if found := self._check.findings(lambda name, x: self._ranges[name][0] <= x <= self._ranges[name][1]):
-            sentence, codes = found
-            notes.append(f"{sentence}. Pass {option('missing_codes', codes)} if so.")
-        if self._recased:
-            where = listed(f"{name} (such as {text!r})" for name, text in self._recased.items())
-            notes.append(f"Levels in another letter case were read as those of training: {where}.")
-        if self._unseen:
-            examples = {name: "missing" if x is None else f"such as {x!r}" for name, x in self._unseen_example.items()}
-            where = listed(f"{name} ({counted(rows, 'row')}, {examples[name]})" for name, rows in self._unseen.items())
-            notes.append(f"Levels that training did not see count as the training average: {where}.")
-        return notes
+        rows = counted(self._undetermined, "row")
+        cause = "they break a dependence that held in every row of training, or the clustered variance is negative"
+        return self._rows.notes() + [f"There is no interval for {rows}: {cause}."] * bool(self._undetermined)
 
-    def _raw(self, block: Block, quantitative: pl.DataFrame) -> np.ndarray:
-        columns = [column.to_numpy() for column in quantitative]
-        for number, values in zip(self.model.encoding.numbers, columns, strict=True):
-            if not number.flag_missing:
-                self._filled[number.name] += int(np.isnan(values).sum())
-        for category in self.model.encoding.categories:
-            known = {text: code for code, text in enumerate(category.levels)}
-            levels, positions = levels_in(block.cells.get_column(category.name), category.letter_case == "ignore")
-            if category.letter_case == "report":
-                any_case = {lower_case(text): code for text, code in known.items()}
-                for text in sorted(x for x in levels if x and x not in known and lower_case(x) in any_case):
-                    known[text] = any_case[lower_case(text)]
-                    self._recased.setdefault(category.name, text)
-            codes = np.array([known.get(text, UNSEEN) for text in levels], dtype=float)[positions]
-            if (unseen := codes == UNSEEN).any():
-                self._unseen[category.name] += int(unseen.sum())
-                self._unseen_example.setdefault(category.name, levels[positions[unseen.argmax()]])
-            columns.append(codes)
-        return np.stack(columns)
+    def _named_as(self, table: Table, also: Sequence[str]) -> Encoding:
+        encoding, names = self.model.encoding, table.header.names
+        if len(names) != encoding.width:
+            names = [name for name in names if name not in also]
+        if len(names) != encoding.width:
+            raise ValueError(
+                f"the model was fitted to an array, so it takes {counted(encoding.width, 'column')} by position, but "
+                f"{table.name} has {len(names):,}"
+            )
+        return replace(
+            encoding, numbers=[replace(x, name=name) for x, name in zip(encoding.numbers, names, strict=True)]
+        )
+
+
+def _require_possible(model: "Model", interval: Interval) -> None:
+    if interval.kind not in ("observation", "mean"):
+        raise ValueError(f"kind must be 'observation' or 'mean', not {interval.kind!r}")
+    if not 0 < interval.level < 1:
+        raise ValueError(f"the level must be between 0 and 1, such as 0.95, not {interval.level!r}")
+    if model.uncertainty is None:
+        raise ValueError(
+            "this model has no standard errors, so it gives no intervals. The command `jaxreg fit` saves them for a "
+            f"model with no penalty and up to {MAX_FEATURES} features"
+        )
+    if interval.kind == "observation" and model.uncertainty.residual_sd is None:
+        raise ValueError(f"an interval for an observation assumes normal noise: with {model.model}, ask for the mean's")

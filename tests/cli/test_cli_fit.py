@@ -175,7 +175,7 @@ def test_printed_table_is_named_and_plain(file):
         (["--lam", 1], "ols has no penalty"),
         (["--model", "lasso", "--lam", -1], "--lam: expected float >= 0"),
         (["--model", "lasso", "--lam", "inf"], "lam must be finite"),
-        (["--model", "lasso", "--lam", "big"], "must be a number or cv"),
+        (["--model", "lasso", "--lam", "big"], "must be a number, cv or 1se"),
         (["--model", "forest"], "invalid choice"),
         (["--degree", 0], "--degree: expected int >= 1"),
         (["--degree", 10**9], "the limit is 100,000"),

@@ -110,7 +110,7 @@ def test_sigterm_leaves_the_old_output_and_no_draft(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda saved: saved | {"version": 3}, "is version 3"),
+        (lambda saved: saved | {"version": 4}, "is version 4"),
         (lambda saved: saved | {"coef": {"x": 1}}, "do not match the encoding"),
         (lambda saved: saved | {"intercept": "1"}, "intercept"),
         (lambda saved: [], "not a jaxreg model file"),

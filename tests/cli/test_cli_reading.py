@@ -24,7 +24,7 @@ def encoded(path, **settings):
     options = DataOptions(**settings)
     training = TrainingTable(open_files([path], options), options)
     assert not list(training.first_pass())
-    rows = training.sample(10**6)
+    rows = training.encode(training.sample(10**6))
     columns = {name.lower(): list(values) for name, values in zip(training.names, rows.X.T, strict=True)}
     return columns | {"y": list(rows.y)}
 

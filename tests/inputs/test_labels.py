@@ -117,7 +117,7 @@ NOT_NUMBERS = {
 
 @pytest.mark.parametrize("form", [lambda frame: frame, pl.from_pandas, pa.table])
 @pytest.mark.parametrize("kind", NOT_NUMBERS)
-def test_categories_text_and_dates_are_refused_by_name(form, kind):
+def test_categories_text_and_dates_are_refused_by_name_where_numbers_are_needed(form, kind):
     numbers = pd.DataFrame({"z": ROWS[:12, 0], "when": ROWS[:12, 1]})
     frame = numbers.assign(when=NOT_NUMBERS[kind])
     frame = form(
@@ -126,9 +126,8 @@ def test_categories_text_and_dates_are_refused_by_name(form, kind):
         else frame
     )
     for call in (
-        lambda: jaxreg.ols(frame, TARGET[:12]),
         lambda: jaxreg.ols(numbers, TARGET[:12]).predict(frame),
-        lambda: jaxreg.Lasso().fit(frame, TARGET[:12]),
+        lambda: jaxreg.Lasso().partial_fit(frame, TARGET[:12]),
         lambda: jaxreg.polynomial_features(frame),
     ):
         with pytest.raises(ValueError, match="X column 'when' must hold real numbers, not"):
@@ -139,7 +138,7 @@ def test_categories_text_and_dates_are_refused_by_name(form, kind):
 
 def test_polars_dates_are_refused_by_name():
     with pytest.raises(ValueError, match="column 'day' must hold real numbers, not Date"):
-        jaxreg.ols(pl.DataFrame({"day": DAYS, "z": ROWS[:12, 0]}), np.arange(12.0))
+        jaxreg.summarize([(pl.DataFrame({"day": DAYS, "z": ROWS[:12, 0]}), np.arange(12.0))])
 
 
 @pytest.mark.parametrize("form", [pa.table, pa.RecordBatch.from_pandas, pl.from_pandas])

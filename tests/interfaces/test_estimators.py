@@ -116,8 +116,8 @@ def test_bad_values_are_named_and_leave_the_earlier_fit():
     before = model.predict(X)
     with pytest.raises(ValueError, match="NaN at row 1, column 'b'"):
         model.fit(pd.DataFrame({"a": [1.0, 2, 3], "b": [1, np.nan, 2]}), y[:3])
-    with pytest.raises(ValueError, match="column 'b' must hold real numbers"):
-        model.fit(pd.DataFrame({"a": [1.0, 2, 3], "b": ["x", "y", "z"]}), y[:3])
+    with pytest.raises(ValueError, match="column 'b' has the type Duration"):
+        model.fit(pd.DataFrame({"a": [1.0, 2, 3], "b": pd.to_timedelta([1, 2, 3], "D")}), y[:3])
     with pytest.raises(ValueError, match="NaN at row 0, column 2"):
         model.fit(np.ma.masked_equal(X, X[0, 2]), y)
     assert_array_equal(model.predict(X), before)

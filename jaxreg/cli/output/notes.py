@@ -9,6 +9,7 @@ from jaxreg.cli.fitting import EvaluatedFit
 from jaxreg.tables.encoding import Date
 from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.training.table import TrainingTable
+from jaxreg.tables.training.whole import WholeTable
 
 _NEAR_EXACT = 1e-3  # of the baseline's squared error
 _WIDE_GAP = 1.5  # held-out over training squared error
@@ -19,19 +20,19 @@ _MINOR_EFFECT = 0.05  # of the largest coefficient × sd
 def data_notes(training: TrainingTable) -> list[str]:
     encoding, roles = training.encoding, training.roles
     notes = [f"Dropped {counted(count, 'row')} with {reason}." for reason, count in (+training.scanner.dropped).items()]
+    if isinstance(training, WholeTable) and training.gaps:
+        notes.append(f"The gaps are in {training.describe_gaps()}.")
     if any(part.header_in_doubt for part in training.table.parts):
         notes.append("Took the numbers in the first row for names. If they are data, pass --no-header.")
     if codes := training.options.missing_codes:
         notes.insert(0, f"Read as missing: {listed(map(str, codes))}.")
     by_reason = defaultdict(list)
-    for name, reason in training.statistics.left_out().items():
+    for name, reason in training.left_out().items():
         by_reason[reason].append(name)
     notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
-    if encoding.categories:
-        columns = listed(
-            f"{each.name} ({len(each.levels)} levels, against {each.levels[0] or 'missing'})"
-            for each in encoding.categories
-        )
+    if categories := [x for x in encoding.formula.variables if x.levels] if encoding.formula else encoding.categories:
+        against = ", against " if training.intercept else ", the first "
+        columns = listed(f"{x.name} ({len(x.levels)} levels{against}{x.levels[0] or 'missing'})" for x in categories)
         notes.append(f"Made indicators of {columns}.")
     if units := [f"{name} ({unit})" for name, unit in training.scanner.reader.units.items() if unit]:
         notes.append(f"Read as numbers, each in its unit: {listed(units)}.")
@@ -54,17 +55,17 @@ def advice(training: TrainingTable, fitted: EvaluatedFit, effects: np.ndarray) -
     trained, held_out, baseline = np.square(fitted.errors)
     notes, key = [], training.roles.order_by or training.roles.group
     if held_out < _NEAR_EXACT * baseline:
-        sources = [columns for _, columns in training.encoding.features()]
+        sources = [feature.columns for feature in training.encoding.features()]
         ranked = np.argsort(-abs(effects))[: (abs(effects) >= _MINOR_EFFECT * abs(effects).max()).sum()]
         columns = listed(dict.fromkeys(column for j in ranked for column in sources[j]))
         notes.append(
             f"The fit is near-exact, even on held-out rows, and rests on {columns}. That is usually a leak: "
-            f"--drop any column that is computed from {training.roles.target}, or is not known before it."
+            f"--drop any column that is computed from {training.target}, or is not known before it."
         )
     elif held_out > _WIDE_GAP * trained and key and training.n_rows > _ROWS_PER_FEATURE * len(effects):
         notes.append(
             "The held-out error is well above the training error, with too few features for noise to explain it: "
-            f"{training.roles.target} changes with {key} in a way that the features miss."
+            f"{training.target} changes with {key} in a way that the features miss."
             + (f" The model does no better than the {fitted.constant}." if held_out >= baseline else "")
         )
     elif held_out > _WIDE_GAP * trained and not fitted.lam:

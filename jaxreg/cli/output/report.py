@@ -33,38 +33,54 @@ def fit_sections(training: TrainingTable, design: Design, fitted: EvaluatedFit) 
     ]
     table = table if fitted.measure == "RMSE" else [row[:2] for row in table]
     error = Section("Error", [f"Held out by {design.folds.description}."], table)
-    return [_coefficients(training.names, design.x_sd, fitted), error]
+    return [_coefficients(training, design.x_sd, fitted), error]
 
 
-def _coefficients(names: list[str], x_sd: np.ndarray, fitted: EvaluatedFit) -> Section:
+def _terms(training: TrainingTable) -> list[str]:
+    return ["(intercept)"] * training.intercept + training.names
+
+
+def _coefficients(training: TrainingTable, x_sd: np.ndarray, fitted: EvaluatedFit) -> Section:
     fit, inference, effects = fitted.fit, fitted.inference, fitted.fit.coef * x_sd
-    columns = {
-        "": ["(intercept)", *names],
-        "coefficient": formatting.estimate_cells([fit.intercept, *fit.coef]),
-    }
+    names, first = training.names, int(training.intercept)
+    columns = {"": _terms(training), "coefficient": formatting.estimate_cells([fit.intercept] * first + [*fit.coef])}
     paragraphs = []
     if inference:
         cells, (lower, upper) = formatting.term_cells(inference), formatting.interval_headings(inference)
         columns |= {"std. error": cells.stderr, "t": cells.t, "p": cells.p, lower: cells.lower, upper: cells.upper}
         lines = [*formatting.summary_lines(inference), formatting.condition_line(inference)]
+        if inference.cov != "classical":
+            lines.append(_kind_of_errors(training, inference))
         paragraphs += [f"{line}." for line in lines]
         if inference.collinearity.dependencies and len(names) <= _SHORT_LIST:
             paragraphs += inference.collinearity.describe(fit.coef).split("\n")
-    columns["coef × sd"] = ["", *formatting.number_cells(effects, ".4g")]
+    columns["coef × sd"] = [""] * first + formatting.number_cells(effects, ".4g")
     if other := fitted.least_squares:
-        columns["least squares"] = formatting.estimate_cells([other.intercept, *other.coef])
+        columns["least squares"] = formatting.estimate_cells([other.intercept] * first + [*other.coef])
     if fitted.lam:
-        chosen = f", chosen by cross-validation (lam_1se = {fitted.cv.lam_1se:.4g})" if fitted.cv else ""
+        chosen = ""
+        if cv := fitted.cv:
+            other_lam = f"lam_1se = {cv.lam_1se:.4g}" if fitted.lam == cv.lam_min else f"lam_min = {cv.lam_min:.4g}"
+            chosen = f", chosen by cross-validation ({other_lam})"
         l1_ratio = f"; l1_ratio = {fitted.l1_ratio:.6g}" if 0 < fitted.l1_ratio < 1 else ""
         kept = f" {np.count_nonzero(fit.coef):,} of {len(names):,} coefficients are not zero." * (fitted.l1_ratio > 0)
         paragraphs.append(f"lam = {fitted.lam:.6g}{chosen}{l1_ratio}.{kept}")
 
-    intercept, *rows = zip(*columns.values(), strict=True)
+    rows = list(zip(*columns.values(), strict=True))
+    intercept, rows = rows[:first], rows[first:]
     if len(names) <= _SHORT_LIST:
-        return Section("Coefficients", paragraphs, [list(columns), intercept, *rows])
+        return Section("Coefficients", paragraphs, [list(columns), *intercept, *rows])
     ranked = [rows[j] for j in np.argsort(-abs(effects), kind="stable") if fit.coef[j] or not fitted.lam]
-    table = [list(columns), intercept, *ranked]
-    return Section("Coefficients, ranked by coefficient × sd", paragraphs, table, terminal_rows=_SHORT_LIST + 1)
+    table = [list(columns), *intercept, *ranked]
+    return Section("Coefficients, ranked by coefficient × sd", paragraphs, table, terminal_rows=_SHORT_LIST + first)
+
+
+def _kind_of_errors(training: TrainingTable, inference: Any) -> str:
+    if inference.n_clusters:
+        ways = zip(training.table.header.find_all(training.options.clusters), inference.n_clusters, strict=True)
+        return "Standard errors clustered by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in ways)
+    lags = "" if inference.lags is None else f", over {counted(inference.lags, 'lag')}"
+    return f"Standard errors by {inference.cov}{lags}"
 
 
 def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> dict[str, Any]:
@@ -75,12 +91,12 @@ def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -
         fitted.measure.lower().replace(" ", "_"): fitted.errors._asdict(),
         "validation": design.folds.description,
         "dropped_rows": dict(+training.scanner.dropped),
-        "left_out": training.statistics.left_out(),
+        "left_out": training.left_out(),
     }
     if inference := fitted.inference:
-        terms = ["(intercept)", *training.names]
+        terms = _terms(training)
         per_term = ("stderr", "t", "p_values", "conf_int")
-        overall = ("r2", "adjusted_r2", "residual_sd", "f_statistic", "f_p_value", "cond")
+        overall = ("r2", "adjusted_r2", "residual_sd", "f_statistic", "f_p_value", "cond", "cov", "n_clusters")
         results["inference"] = {name: dict(zip(terms, getattr(inference, name), strict=True)) for name in per_term}
         results["inference"] |= {name: getattr(inference, name) for name in overall}
     if other := fitted.least_squares:
@@ -94,7 +110,8 @@ def fit_results(training: TrainingTable, design: Design, fitted: EvaluatedFit) -
 
 
 def fit_charts(training: TrainingTable, design: Design, fitted: EvaluatedFit) -> list[Chart]:
-    X, actual, _ = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), np.asarray(fitted.fit.coef))
+    sample = training.sample(min(_POINTS, _SAMPLE_CELLS // len(training.names)), np.asarray(fitted.fit.coef))
+    X, actual, _ = training.encode(sample)
     predicted, target = np.asarray(fitted.fit.predict(X)), printable(_target(training))
     rows = "every row" if len(actual) == training.n_rows else f"{len(actual):,} rows: a sample, and the worst fitted"
 
@@ -117,10 +134,11 @@ def fit_charts(training: TrainingTable, design: Design, fitted: EvaluatedFit) ->
         ),
     ]
     if len(training.encoding.numbers) == 1 and not training.encoding.categories:
-        name = printable(training.names[0])
+        [column], [x] = training.encoding.numbers, training.encode.recoded(sample)
+        name, x = printable(column.name), np.nan_to_num(x, nan=column.mean or 0)
         other = fitted.least_squares and np.asarray(fitted.least_squares.predict(X))
         caption = f"The fit against {name}" + ("." if other is None else ", and least squares as a dashed line.")
-        charts.insert(0, Chart("curve", caption, partial(_curve, X, actual, (predicted, other), name, target)))
+        charts.insert(0, Chart("curve", caption, partial(_curve, x, actual, (predicted, other), name, target)))
     if fitted.cv:
         charts.append(path_chart(fitted.cv.path, training, design, fitted.lam))
         charts.append(Chart("cv", "Held-out error against λ.", partial(plots.plot_cv, fitted.cv)))
@@ -154,19 +172,19 @@ def _trajectories(comparison: Any, ax: Any) -> None:
         text.set_text(printable(text.get_text()))
 
 
-def _curve(X: np.ndarray, actual: np.ndarray, predictions: tuple[Any, Any], name: str, target: str, ax: Any) -> None:
-    order = np.argsort(X[:, 0])
-    ax.scatter(X[:, 0], actual, s=10, alpha=0.5, linewidths=0, rasterized=True)
-    ax.plot(X[order, 0], predictions[0][order], color="C1")
+def _curve(x: np.ndarray, actual: np.ndarray, predictions: tuple[Any, Any], name: str, target: str, ax: Any) -> None:
+    order = np.argsort(x)
+    ax.scatter(x, actual, s=10, alpha=0.5, linewidths=0, rasterized=True)
+    ax.plot(x[order], predictions[0][order], color="C1")
     if predictions[1] is not None:
-        ax.plot(X[order, 0], predictions[1][order], color="0.3", linestyle="--", label="least squares")
+        ax.plot(x[order], predictions[1][order], color="0.3", linestyle="--", label="least squares")
         ax.legend()
     ax.set_xlabel(name, parse_math=False)
     ax.set_ylabel(target, parse_math=False)
 
 
 def _target(training: TrainingTable) -> str:
-    return f"log({training.roles.target})" if training.options.log_target else training.roles.target
+    return f"log({training.target})" if training.options.log_target else training.target
 
 
 def _r2(error: float, baseline: float) -> str:

@@ -1,7 +1,8 @@
 """The levels of a text column, and the signs that they are not what the user means."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from jaxreg.tables.cells.numerals import FEW_LEVELS
 from jaxreg.tables.cells.text import as_text, level_of
 from jaxreg.tables.messages import option
 
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _MONTH = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
 _DATED = re.compile(rf"(?<!\d)(19|20)\d\d(?!\d)|{_MONTH}\W\d|\d\W{_MONTH}|^(q[1-4]\W|[1-4]q)\d\d$")
 # More levels than this, if they differ mostly in their digits, are likelier to be numbers than categories.
@@ -19,10 +21,26 @@ _MANY_LABELS = 100  # that start with a letter, such as room 12
 
 def levels_in(column: pl.Series, ignore_case: bool = False) -> tuple[list[str | None], np.ndarray]:
     """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
+    if column.dtype.is_integer() or column.dtype == pl.Enum:  # to write each row as text would take most of the time
+        distinct = column.unique()
+        levels, positions = levels_in(as_text(distinct), ignore_case)
+        rows = column.to_physical().replace_strict(distinct.to_physical(), pl.Series(positions))
+        return levels, rows.to_numpy()
     text = as_text(column).fill_null("")
     distinct = text.unique()
     levels = [lower_case(level_of(value)) if ignore_case else level_of(value) for value in distinct]
     return levels, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+
+def in_order(levels: Iterable[str | None], declared: Sequence[str] = ()) -> list[str | None]:
+    """In any declared order; or else as numbers if they all are, and otherwise as text. Missing comes last."""
+    levels, position = list(levels), {level_of(text): at for at, text in reversed(list(enumerate(declared)))}
+    are_numbers = all(_NUMBER.fullmatch(text) for text in levels if text)
+
+    def key(text: str | None) -> tuple[Any, ...]:
+        return text is None, position.get(text, len(declared)), float(text or 0) if are_numbers else 0, text
+
+    return sorted(levels, key=key)
 
 
 def lower_case(text: str | None) -> str | None:

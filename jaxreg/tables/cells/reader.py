@@ -65,6 +65,8 @@ class CellReader:
             units = None
             if raw.dtype == pl.String and (decimal == "comma" or values.null_count() > raw.null_count()):
                 text = stripped(raw)
+                if self._predicting:  # a fit in Python takes a Boolean column for numbers
+                    text = text.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
                 values = numerals.parse(text, decimal)
                 if values.null_count() > text.null_count():
                     parts = numerals.split_units(text)

@@ -37,6 +37,7 @@ class DelimitedFile:
 
     def __init__(self, path: Path, reading: Reading, training: TrainingHeader | None = None) -> None:
         self.path, self.header_in_doubt = path, False
+        self.declared: dict[str, list[str]] = {}  # the columns whose type is a category, each with any order of levels
         with self._open("latin-1") as (text, _):
             start = bytes(text.buffer.read(_HEAD_BYTES))
         self.encoding = reading.encoding or _guess_encoding(start)

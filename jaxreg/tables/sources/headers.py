@@ -31,8 +31,8 @@ def positional_names(width: int, training: TrainingHeader | None) -> list[str]:
     if training is None:
         return [f"column{position + 1}" for position in range(width)]
     if not training.columns:
-        raise ValueError("a model of version 1 needs a header, since it does not record the order of the columns")
-    if width not in (len(training.columns), len(training.columns) - 1):
+        raise ValueError("this model needs a header, since it does not record the order of the columns")
+    if width not in (len(training.columns), len(training.columns) - (training.target in training.columns)):
         raise ValueError(
             f"with no header it must have the {counted(len(training.columns), 'column')} of training, in order, "
             f"with or without the target; it has {width:,}"

@@ -14,7 +14,7 @@ from jaxreg.tables.sources.headers import TrainingHeader
 from jaxreg.tables.sources.table import Part, Table
 from jaxreg.tables.sources.typed import TypedTable
 
-_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 
 
 def open_files(
@@ -42,12 +42,26 @@ def _open_file(path: Path, reading: Reading, training: TrainingHeader | None) ->
     if not path.is_file():
         raise ValueError(f"{path} is a pipe or a device; save the table to a file first")
     if path.suffix.lower() in _WORKBOOKS:
-        raise ValueError(f"{path} is a workbook; save the sheet as CSV")
+        return _open_workbook(path)
     if path.suffix.lower() in (".parquet", ".pq"):
         return TypedTable(str(path), pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
     return DelimitedFile(path, reading, training)
 
 
-def open_frame(frame: Any, reading: Reading, source: str = "the table") -> Table:
-    """The table in a pandas or polars data frame, or in a dict of columns."""
-    return Table([TypedTable(source, pl.DataFrame(frame, strict=False).lazy())], reading)
+def _open_workbook(path: Path) -> Part:
+    """Its first sheet. Every row decides the types, or a cell unlike the first hundred would silently be a gap."""
+    from fastexcel import FastExcelError
+
+    try:
+        sheet = pl.read_excel(path.read_bytes(), infer_schema_length=None, drop_empty_cols=False)
+    except (FastExcelError, pl.exceptions.PolarsError) as error:
+        raise ValueError(f"{path} cannot be read: {str(error).partition(chr(10))[0]}") from None
+    return TypedTable(str(path), sheet.lazy())
+
+
+def open_frame(frame: Any, reading: Reading, source: str = "the table", columns: Sequence[str] | None = None) -> Table:
+    """The table in a data frame or a dict of columns: all of it, or only some `columns`."""
+    from jaxreg.tables.sources.frames import Frame  # narwhals, which reading a file does without
+
+    frame = Frame(frame, source)
+    return Table([TypedTable(source, frame.to_polars(columns or frame.header.names).lazy())], reading)

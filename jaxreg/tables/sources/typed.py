@@ -20,9 +20,15 @@ class TypedTable:
     def __init__(self, source: str, frame: pl.LazyFrame) -> None:
         self.frame = frame
         try:
-            self.header = Header(source, frame.collect_schema().names())
+            schema = frame.collect_schema()
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"{source} cannot be read: {error}") from None
+        self.header = Header(source, schema.names())
+        self.declared = {
+            name: dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
+            for name, dtype in zip(self.header.names, schema.dtypes(), strict=True)
+            if dtype in (pl.Enum, pl.Categorical)
+        }
 
     def read_blocks(self, floats: Callable[[], Collection[str]]) -> Iterator[tuple[pl.DataFrame, np.ndarray, float]]:
         """Cells, the number of each row, and the fraction of the table read so far."""

@@ -6,19 +6,17 @@ from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
-import polars as pl
 from threadpoolctl import threadpool_limits
 
 import jaxreg
-from jaxreg.checks.shuffling import DEFAULT_FOLDS
-from jaxreg.tables.encoding import BATCH_CELLS, slices
+from jaxreg.tables.matrices import BATCH_CELLS, MAX_CELLS, slices
 from jaxreg.tables.training.encoder import EncodedRows, Encoder
 from jaxreg.tables.training.folds import FoldPlan, plan_folds, shuffled
-from jaxreg.tables.training.table import MAX_CELLS, TrainingTable, is_wide, keeps_rows
+from jaxreg.tables.training.table import TrainingTable, is_wide, keeps_rows
 
 _THREADED_WIDTH = 500  # features
 
-Arguments = dict[str, Any]  # X, y and sample_weight, for any of jaxreg's fits
+Arguments = dict[str, Any]  # X, y, sample_weight and fit_intercept, for any of jaxreg's fits
 
 
 class InMemory:
@@ -27,18 +25,21 @@ class InMemory:
     def __init__(self, training: TrainingTable, folds: FoldPlan) -> None:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
         self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
-        self._rows, self._labels = training.encode(raw), folds.labels(raw, 0, self.n_rows)
+        self._rows, self._labels = training.encode(raw, may_be_sparse=True), folds.labels(raw, 0, self.n_rows)
+        self._options = {"fit_intercept": training.intercept}
         self.x_sd, self.y_sd = _column_sds(self._rows)
 
     def all_rows(self) -> Arguments:
         """The data for a fit to every row, with the features' names."""
+        from jaxreg.checks.labels import labelled  # loads JAX, which should wait until the table is being parsed
+
         X, y, weights = self._rows
-        return {"X": pl.DataFrame(X, schema=self.names, orient="row"), "y": y, "sample_weight": weights}
+        return {"X": labelled(X, tuple(self.names)), "y": y, "sample_weight": weights} | self._options
 
     def subset(self, folds: Sequence[int]) -> Arguments:
         """The data for a fit to some folds."""
         X, y, weights = self._take(folds)
-        return {"X": X, "y": y, "sample_weight": weights}
+        return {"X": X, "y": y, "sample_weight": weights} | self._options
 
     def target_mean(self, folds: Sequence[int]) -> float:
         inside = np.isin(self._labels, folds)
@@ -59,23 +60,24 @@ class InMemory:
 
     def _take(self, folds: Sequence[int]) -> EncodedRows:
         (X, y, weights), inside = self._rows, np.isin(self._labels, folds)
-        return EncodedRows(X.T.compress(inside, axis=1).T, y[inside], None if weights is None else weights[inside])
+        X = X.T.compress(inside, axis=1).T if isinstance(X, np.ndarray) else X[inside]
+        return EncodedRows(X, y[inside], None if weights is None else weights[inside])
 
 
 class Summarised:
     """For tall tables, in memory that does not grow with the rows. The methods are those of `InMemory`."""
 
-    def __init__(self, summaries: list["jaxreg.Summary"], folds: FoldPlan) -> None:
-        self.folds, self._summaries = folds, summaries
+    def __init__(self, summaries: list["jaxreg.Summary"], folds: FoldPlan, intercept: bool = True) -> None:
+        self.folds, self._summaries, self._options = folds, summaries, {"fit_intercept": intercept}
         self._whole = self._merged(range(folds.count))
         self.n_rows, self.names = self._whole.n_rows, self._whole.feature_names or ()
         self.x_sd, self.y_sd = np.asarray(self._whole.x_sd), float(self._whole.y_sd)
 
     def all_rows(self) -> Arguments:
-        return {"X": self._whole}
+        return {"X": self._whole} | self._options
 
     def subset(self, folds: Sequence[int]) -> Arguments:
-        return {"X": self._merged(folds)}
+        return {"X": self._merged(folds)} | self._options
 
     def target_mean(self, folds: Sequence[int]) -> float:
         parts = [self._summaries[fold] for fold in folds]
@@ -88,7 +90,7 @@ class Summarised:
 
     def with_folds(self) -> Arguments:
         splits: Arguments = {"folds": self.folds.splits} if self.folds.ordered else {}
-        return {"X": self._summaries} | splits
+        return {"X": self._summaries} | splits | self._options
 
     def _merged(self, folds: Sequence[int]) -> "jaxreg.Summary":
         first, *others = (self._summaries[fold] for fold in folds)
@@ -104,13 +106,13 @@ def read_design(training: TrainingTable, needs_rows: bool = False) -> Design:
     early = None if needs_rows else _summarise_early(training, blocks)
     deque(blocks, maxlen=0)  # finish the first pass, if summarising stopped early
     folds = plan_folds(training)
-    if needs_rows and (cells := training.n_rows * training.encoding.width) > MAX_CELLS:
+    if needs_rows and (cells := training.n_rows * len(training.roles.features)) > MAX_CELLS:
         raise ValueError(f"this model holds all {cells:,} numbers of the table in memory; the limit is {MAX_CELLS:,}")
-    if needs_rows or keeps_rows(training.n_rows, training.encoding.width):
+    if needs_rows or training.is_sparse or keeps_rows(training.n_rows, training.encoding.width):
         return InMemory(training, folds)
     if early and early.n_rows == training.n_rows and list(early.names) == training.names:
         return early
-    return Summarised(_summarise(training, training.raw_blocks(), training.encode, folds), folds)
+    return Summarised(_summarise(training, training.raw_blocks(), training.encode, folds), folds, training.intercept)
 
 
 def _summarise_early(training: TrainingTable, blocks: Iterator[np.ndarray]) -> Summarised | None:
@@ -131,7 +133,7 @@ def _summarise_early(training: TrainingTable, blocks: Iterator[np.ndarray]) -> S
     def encoding_holds(_: np.ndarray) -> bool:
         return not statistics.missing and all(len(codes[each.name]) == len(each.levels) for each in encoding.categories)
 
-    folds, encode = shuffled(DEFAULT_FOLDS), Encoder(training.scanner, encoding)
+    folds, encode = shuffled(training.options.folds, training.options.seed), Encoder(training.scanner, encoding)
     return Summarised(_summarise(training, takewhile(encoding_holds, chain([first], blocks)), encode, folds), folds)
 
 
@@ -143,7 +145,11 @@ def _summarise(
     In the first pass `training.n_rows` may still be growing, but only once the folds no longer depend on it.
     """
     p = len(encode.names)
-    batch_rows = max(BATCH_CELLS // (DEFAULT_FOLDS * p), 4 * p)
+    if 2 * folds.count * p**2 > MAX_CELLS:
+        raise ValueError(
+            f"{folds.count} folds of {p:,} features need over {8 * MAX_CELLS / 1e9:g} GB, which is the limit"
+        )
+    batch_rows = max(BATCH_CELLS // (folds.count * p), 4 * p)
     summaries: list[Any] = [None] * folds.count
     waiting: list[list[np.ndarray]] = [[] for _ in summaries]  # a merge costs p³, so merge many rows at a time
 

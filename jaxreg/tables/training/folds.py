@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxreg.checks.shuffling import DEFAULT_FOLDS, DEFAULT_SEED, shuffled_folds
+from jaxreg.checks.shuffling import DEFAULT_SEED, shuffled_folds
 from jaxreg.tables.training.scanner import KEY
 from jaxreg.tables.training.table import TrainingTable
 
@@ -17,6 +17,7 @@ class FoldPlan:
     description: str
     ordered: bool = False  # whether a fold is predicted only from those before it
     edges: np.ndarray | None = None  # (count - 1,) the first key of each fold after the first
+    seed: int = DEFAULT_SEED
 
     @property
     def splits(self) -> list[tuple[list[int], list[int]]]:
@@ -30,22 +31,22 @@ class FoldPlan:
         if self.edges is not None:
             return np.searchsorted(self.edges, raw[KEY], side="right").astype(np.uint8)
         rows = slice(first_row, first_row + raw.shape[1])
-        return shuffled_folds(n_rows, self.count, DEFAULT_SEED, rows).astype(np.uint8)
+        return shuffled_folds(n_rows, self.count, self.seed, rows).astype(np.uint8)
 
 
-def shuffled(count: int) -> FoldPlan:
-    return FoldPlan(count, f"{count} shuffled folds")
+def shuffled(count: int, seed: int) -> FoldPlan:
+    return FoldPlan(count, f"{count} shuffled folds", seed=seed)
 
 
 def plan_folds(training: TrainingTable) -> FoldPlan:
     order_by, group = training.roles.order_by, training.roles.group
     if not (order_by or group):
-        return shuffled(min(DEFAULT_FOLDS, training.n_rows))
+        return shuffled(min(training.options.folds, training.n_rows), training.options.seed)
     # Folds are cut between distinct keys, so one time or one group is never on both sides of a split.
     keys = training.statistics.keys
     if len(keys) < 2:
         raise ValueError(f"column {order_by or group!r} has only one value, so no rows can be held out by it")
-    count = min(DEFAULT_FOLDS, len(keys))
+    count = min(training.options.folds, len(keys))
     edges = keys[np.arange(1, count) * len(keys) // count]
     if group:
         return FoldPlan(count, f"{count} folds that keep each {group} together", edges=edges)

@@ -14,7 +14,7 @@ from jaxreg.tables.sources.table import Table
 
 @dataclass(frozen=True)
 class Roles:
-    target: str
+    target: str | None
     weights: str | None
     order_by: str | None
     group: str | None
@@ -26,13 +26,15 @@ class Roles:
     look_like_text: list[str]  # of the target, the weights and `order_by`, which must hold numbers or dates
     left_out: dict[str, str]  # the reason for each column that cannot be a feature
     dates: list[str]  # every column of dates, whether or not the model uses it
+    declared: dict[str, list[str]]  # the columns whose type is a category, each with any order of its levels
+    asks: bool = True  # whether to stop at doubts that only an option can settle, as at -999 or at Leeds and LEEDS
 
 
 def assign_roles(table: Table, options: DataOptions) -> Roles:
     header = table.header
-    target = header.find(options.target)
-    weights, order_by, group = (
-        None if name is None else header.find(name) for name in (options.weights, options.order_by, options.group)
+    target, weights, order_by, group = (
+        None if name is None else header.find(name)
+        for name in (options.target, options.weights, options.order_by, options.group)
     )
     chosen, dropped, categorical = map(header.find_all, (options.features, options.drop, options.categorical))
     numeric, ignored, matched = map(header.find_all, (options.numeric, options.ignore_case, options.match_case))
@@ -43,16 +45,19 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     letter_case: dict[str, LetterCase] = {name: "ignore" if name in ignored else "match" for name in ignored + matched}
     if order_by and group:
         raise ValueError(f"validation can follow {option('order_by')} or {option('group')}, not both")
-    if target in (*chosen, *categorical, weights):
+    declared = {name: levels for name, levels in table.parts[0].declared.items() if name not in (target, *numeric)}
+    categorical += declared
+    if target and target in (*chosen, *categorical, weights):
         raise ValueError(f"{target!r} is the target, so it cannot also be a feature or the weights")
 
     left_out = {}
     if not chosen:
         reasons = {ROW_NAMES: "they only label the rows", group: "the groups, which are new in each held-out fold"}
+        reasons |= dict.fromkeys(header.find_all(options.clusters), "they label the clusters")
         left_out = {
             name: reason
             for name, reason in reasons.items()
-            if name in header.names and name not in (*categorical, *dropped)
+            if name in header.names and name not in (*header.find_all(options.categorical), *dropped)
         }
         chosen = [name for name in header.names if name not in (target, weights, *left_out)]
     unwanted = set(dropped)
@@ -91,6 +96,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         look_like_text,
         left_out,
         dates,
+        declared,
     )
 
 

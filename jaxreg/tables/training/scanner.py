@@ -16,7 +16,7 @@ from jaxreg.tables.encoding import MAX_FEATURES
 from jaxreg.tables.messages import option
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Block, Table, read_ahead
-from jaxreg.tables.training.roles import assign_roles
+from jaxreg.tables.training.roles import Roles
 from jaxreg.tables.training.totals import TotalsCheck
 
 MAX_LEVELS = 1000
@@ -33,14 +33,15 @@ ShowProgress = Callable[[str], AbstractContextManager[Callable[[float], None]]]
 class Scanner:
     """Reads a training table as raw blocks, as often as asked. A level keeps its code from one pass to the next."""
 
-    def __init__(self, table: Table, options: DataOptions, progress: ShowProgress | None = None) -> None:
+    def __init__(self, table: Table, options: DataOptions, roles: Roles, progress: ShowProgress | None = None) -> None:
         self._progress = progress or (lambda task: nullcontext(lambda fraction: None))
-        self.table, self.options, self.roles = table, options, assign_roles(table, options)
+        self.table, self.options, self.roles = table, options, roles
         kinds = self.roles.features
         self.numbers = [name for name in kinds if kinds[name] != "text"]
         # For each text column, a code for each level, in the order met.
         self.codes: dict[str, dict[str | None, int]] = {name: {} for name in kinds if kinds[name] == "text"}
         self.dropped: Counter[str] = Counter()  # how many rows, by reason
+        self.used: list[np.ndarray] = []  # for each block, which rows were not dropped; only if there are clusters
         self.reader = CellReader(options, self.roles.missing_codes)
         self.ranges: dict[str, tuple[float, float]] = {}  # of the numbers, once a pass is complete
 
@@ -50,7 +51,8 @@ class Scanner:
 
     def blocks(self, task: str) -> Iterator[np.ndarray]:
         """One pass over the table. `task` names it in the progress bar."""
-        roles, totals = self.roles, TotalsCheck(self.roles.target)
+        roles = self.roles
+        totals = TotalsCheck(roles.target or next(iter(self.numbers), "")) if roles.asks else None
         texts = [*self.codes, *filter(None, [roles.group])]
         floats = [name for name, kind in roles.quantitative.items() if kind == "number" and name not in texts]
         blocks = self.table.blocks(
@@ -61,17 +63,21 @@ class Scanner:
         names = (roles.target, roles.weights, roles.order_by, *self.numbers)
         check = CodeCheck([name if roles.quantitative.get(name or "") == "number" else None for name in names])
         self.dropped.clear()
+        self.used.clear()
         with self._progress(task) as advance:
             for block in map(self.reader.cleared, read_ahead(blocks)):
                 quantitative = self._quantitative(block)
-                totals.add(block, quantitative)
+                if totals and totals.target:
+                    totals.add(block, quantitative)
                 if (raw := self._raw(block, quantitative)).size:
-                    if not self.ranges:
+                    if roles.asks and not self.ranges:
                         check.add(raw[: len(names)])
                     if self.options.log_target:
                         raw[TARGET] = np.log(raw[TARGET])
                     yield raw
                 advance(block.progress)
+        if not totals:
+            return
         totals.check()
         if found := check.findings(lambda name, value: value in as_numbers(real.get(name, ()))):
             sentence, items = found
@@ -101,7 +107,7 @@ class Scanner:
         """The raw block of the rows that can be used."""
         roles, cells = self.roles, block.cells
         raw = np.empty((FIRST_COLUMN + len(roles.features), cells.height))
-        raw[WEIGHT], raw[KEY] = 1, 0
+        raw[TARGET], raw[WEIGHT], raw[KEY] = 0, 1, 0
         column_at = {TARGET: roles.target, WEIGHT: roles.weights, KEY: roles.order_by}
         for at, name in (*column_at.items(), *enumerate(self.numbers, FIRST_COLUMN)):
             if name:
@@ -110,7 +116,8 @@ class Scanner:
             levels, positions = self._levels(cells.get_column(roles.group))
             if roles.group not in roles.letter_case:
                 require_one_case(roles.group, levels)
-            raw[KEY] = np.array([zlib.crc32(repr(text).encode()) for text in levels])[positions]
+            shuffle = 1 + 2 * zlib.crc32(bytes(str(self.options.seed), "ascii")) * bool(self.options.seed)
+            raw[KEY] = np.array([zlib.crc32(repr(text).encode()) * shuffle % 2**32 for text in levels])[positions]
 
         reasons = {"no target": np.isnan(raw[TARGET]), "a weight of zero": raw[WEIGHT] == 0}
         if self.options.missing == "drop":
@@ -128,6 +135,8 @@ class Scanner:
             if (bad & keep).any():
                 raise ValueError(f"{block.cell(int(np.argmax(bad & keep)), str(column_at[at]))}: {rule}")
 
+        if self.options.clusters:
+            self.used.append(keep)
         if not keep.all():
             raw, cells = raw.compress(keep, axis=1), cells.filter(keep)
         if keep.any():

@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from jaxreg.checks import shuffling
-from jaxreg.tables.encoding import BATCH_CELLS, Encoding, slices
+from jaxreg.tables.cells.levels import levels_in, require_one_case
+from jaxreg.tables.encoding import Encoding
+from jaxreg.tables.matrices import BATCH_CELLS, MAX_CELLS, is_mostly_zeros, slices
 from jaxreg.tables.messages import counted, how_to_get_fewer_features
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
 from jaxreg.tables.training.column_statistics import ColumnStatistics
-from jaxreg.tables.training.encoder import EncodedRows, Encoder
+from jaxreg.tables.training.encoder import Encoder
+from jaxreg.tables.training.roles import Roles, assign_roles
 from jaxreg.tables.training.scanner import FIRST_COLUMN, Scanner, ShowProgress
 
 SMALL_CELLS = 1 << 22
-MAX_CELLS = 500_000_000  # 4 GB
 _WORST_ROWS = 25  # of the largest residuals of each sign, which a plot should always show
 _SUMMARY_ROWS = 20  # ten summaries, of two p×p matrices each, take as much room as 20·p rows
 
@@ -38,9 +40,12 @@ def is_wide(n: int, p: int) -> bool:
 class TrainingTable:
     """A table to fit to, with the encoding that its rows call for. Exhaust `first_pass` before using the rest."""
 
-    def __init__(self, table: Table, options: DataOptions, progress: ShowProgress | None = None) -> None:
-        self.table, self.options, self.scanner = table, options, Scanner(table, options, progress)
-        self.roles, self.statistics = self.scanner.roles, ColumnStatistics(self.scanner)
+    def __init__(
+        self, table: Table, options: DataOptions, progress: ShowProgress | None = None, roles: Roles | None = None
+    ) -> None:
+        self.table, self.options, self.roles = table, options, roles or assign_roles(table, options)
+        self.scanner = Scanner(table, options, self.roles, progress)
+        self.statistics, self.target, self.intercept = ColumnStatistics(self.scanner), self.roles.target or "", True
         self._kept: list[np.ndarray] | None = []
 
     def first_pass(self) -> Iterator[np.ndarray]:
@@ -56,6 +61,9 @@ class TrainingTable:
                 yield from self._release()
         if self._kept and not keeps_rows(self.n_rows, len(self._kept[0])):
             yield from self._release()
+        self._require_rows()
+
+    def _require_rows(self) -> None:
         if self.n_rows < 2:
             dropped = "".join(f"; {count:,} had {reason}" for reason, count in (+self.scanner.dropped).items())
             raise ValueError(f"{self.table.name} has {counted(self.n_rows, 'usable row')}, too few to fit{dropped}")
@@ -82,6 +90,37 @@ class TrainingTable:
     def names(self) -> list[str]:
         return self.encode.names
 
+    def left_out(self) -> dict[str, str]:
+        """The columns that get no feature, and why."""
+        return self.statistics.left_out()
+
+    def used_rows(self) -> np.ndarray:
+        """Which rows of the table were not dropped. This is recorded only if there are clusters."""
+        return np.concatenate(self.scanner.used)
+
+    def labels(self, name: str) -> np.ndarray:
+        """(n_rows,) a number for each used row's level in any column, by another pass."""
+        codes: dict[str | None, int] = {}
+        used, found, start = self.used_rows(), [], 0
+        for block in map(self.scanner.reader.cleared, self.table.blocks([name])):
+            column, kept, start = block.cells[name], used[start:][: block.cells.height], start + block.cells.height
+            levels, positions = levels_in(column, self.roles.letter_case.get(name) == "ignore")
+            if (gaps := np.array([text is None for text in levels])[positions] & kept).any():
+                raise ValueError(f"{block.cell(int(gaps.argmax()), name)}: every row needs a cluster")
+            found.append(np.array([codes.setdefault(text, len(codes)) for text in levels])[positions[kept]])
+        if name not in self.roles.letter_case:
+            require_one_case(name, codes)
+        if np.ptp(labels := np.concatenate(found)) == 0:
+            raise ValueError(f"column {name!r} has a single cluster, but clustered standard errors need at least 2")
+        return labels
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its columns are in memory, and their features are mostly zeros."""
+        if not self._kept:
+            return False
+        return is_mostly_zeros(self.encoding.products(self.encode.recoded(self._kept[0][:, :1])), self.n_rows)
+
     def raw_blocks(self) -> Iterator[np.ndarray]:
         """Every usable row, from memory if the first pass kept them."""
         if self._kept is not None:
@@ -98,8 +137,8 @@ class TrainingTable:
                 return
         raise ValueError(f"{self.table.name} changed while it was being read")
 
-    def sample(self, size: int, coef: np.ndarray | None = None) -> EncodedRows:
-        """About `size` rows from all over the table, or all of them.
+    def sample(self, size: int, coef: np.ndarray | None = None) -> np.ndarray:
+        """A raw block of about `size` rows from all over the table, or all of them.
 
         With `coef` (features,), the rows with the lowest and the highest residuals are among them.
         """
@@ -117,4 +156,4 @@ class TrainingTable:
                 order = np.argsort(residuals)
                 ends = np.union1d(order[:_WORST_ROWS], order[-_WORST_ROWS:])
                 worst, residuals = np.hstack([worst, others])[:, ends], residuals[ends]
-        return self.encode(np.hstack([*blocks, worst]))
+        return np.hstack([*blocks, worst])

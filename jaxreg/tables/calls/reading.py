@@ -1,0 +1,117 @@
+"""A data frame as a training table. Its types are trusted, where the cells of a file have to be judged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxreg.checks.labels import labelled
+from jaxreg.checks.weights import read_weights
+from jaxreg.core.arrays import is_traced
+from jaxreg.status import JaxregWarning, warn
+from jaxreg.tables.encoding import Encoding
+from jaxreg.tables.messages import OptionValue, counted, listed, options_spelled
+from jaxreg.tables.new_rows import NewRows
+from jaxreg.tables.options import DataOptions
+from jaxreg.tables.sources.frames import Frame
+from jaxreg.tables.sources.opening import open_frame
+from jaxreg.tables.sources.table import Table
+from jaxreg.tables.training.roles import assign_roles
+from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
+
+
+def read_frame(frame: Frame, formula: str | None, reserved: list[str], weights: Any, intercept: bool) -> WholeTable:
+    """Learn the encoding, and warn of whatever was left out or assumed."""
+    parsed = (
+        None if formula is None else read_formula(frame.header, DataOptions(formula=formula, clusters=(*reserved,)))
+    )
+    names = parsed.target_columns + parsed.feature_columns if parsed else frame.header.names
+    cells = frame.to_polars(name for name in names if parsed or name not in reserved)
+    if not cells.height:
+        raise ValueError(f"{frame.header.source} has no rows")
+    weights = None if weights is None or is_traced(weights) else np.asarray(read_weights(weights, cells.height)[0])
+    if weights is not None and not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    with _without_options():
+        table, options = _as_typed(cells, frame.header.source)
+        roles = formula_roles(table, options, parsed) if parsed else assign_roles(table, options)
+        training = WholeTable(table, options, replace(roles, asks=False), parsed, None, weights, intercept)
+        list(training.first_pass())
+    for note in _notes(training, cells.schema):
+        warn(note, JaxregWarning)
+    return training
+
+
+def read_rows(encoding: Encoding, table: Any) -> Any:
+    """The design matrix of new rows, with a warning for each thing that had to be assumed."""
+    rows = NewRows(encoding)
+    with _without_options():
+        opened = open_frame(table, DataOptions(), "X", [column.name for column in encoding.columns])
+        raw = np.concatenate([np.empty((len(encoding.columns), 0)), *(raw for _, raw in rows.blocks(opened))], axis=1)
+        X = encoding.matrix(raw, may_be_sparse=True, on_unseen=rows.count_unseen)
+    for note in rows.notes():
+        warn(note, JaxregWarning)
+    return X
+
+
+def read_targets(encoding: Encoding, table: Any) -> np.ndarray:
+    """The left side of the formula, in new rows."""
+    from jaxreg.tables.formulas.parsing import parse
+
+    assert encoding.formula is not None
+    frame = Frame(table, "the data frame")
+    parsed = parse(encoding.formula.text, frame.header, only_targets=True)
+    with _without_options():
+        opened, options = _as_typed(frame.to_polars(parsed.target_columns), frame.header.source)
+        roles = replace(formula_roles(opened, options, parsed), asks=False)
+        targets = WholeTable(opened, options, roles, parsed).read_targets()
+    return targets[0] if len(targets) == 1 else labelled(targets.T, tuple(encoding.formula.targets))
+
+
+def _as_typed(cells: pl.DataFrame, source: str) -> tuple[Table, DataOptions]:
+    numeric = tuple(column.name for column in cells if column.dtype.is_numeric())
+    options = DataOptions(target=None, numeric=numeric, categorical=tuple(x.name for x in cells if _are_codes(x)))
+    return open_frame(cells, options, source), options
+
+
+def _are_codes(column: pl.Series) -> bool:
+    """Whole numbers as text. No reader of files leaves them so: the user has, to say that they are labels."""
+    return column.dtype == pl.String and all(x.str.contains(r"^-?[0-9]+$").all() for x in (column[:100], column))
+
+
+@contextmanager
+def _without_options() -> Iterator[None]:
+    """The readers' errors suggest options of the command line, which a fit in Python does not have."""
+    flags: list[str] = []
+
+    def spelling(name: str, value: OptionValue) -> str:
+        flags.append(f"--{name.replace('_', '-')}" + (f" {value}" if isinstance(value, str) else ""))
+        return flags[-1]
+
+    try:
+        with options_spelled(spelling):
+            yield
+    except ValueError as error:
+        if not any(flag in str(error) for flag in flags):
+            raise
+        advice = (
+            "In Python, instead of such a flag, convert the column to numbers, dates or categories, or leave it out"
+        )
+        raise ValueError(f"{error}. {advice}") from None
+
+
+def _notes(training: WholeTable, schema: pl.Schema) -> Iterator[str]:
+    encoding = training.encoding
+    if encoding.formula and (dropped := encoding.formula.dropped_rows):
+        rows = counted(dropped + training.raw.shape[1], "row")
+        yield f"dropped {dropped:,} of {rows} for a gap in {training.describe_gaps()}"
+    if left_out := training.left_out():
+        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
+        yield f"left out {reasons}. To keep a column of text, make it categorical, or name it in a formula"
+    if filled := [column.name for column in encoding.numbers if column.flag_missing]:
+        yield f"filled the gaps in {listed(filled)} with the mean, and added an indicator of them"
+    if converted := [column.name for column in encoding.numbers if schema.get(column.name) == pl.String]:
+        yield f"read the text in {listed(converted)} as numbers or dates. For indicators, make a column categorical"

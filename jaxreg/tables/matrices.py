@@ -1,0 +1,105 @@
+"""A design matrix, dense or sparse, from products of numbers and indicators."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BATCH_CELLS = 1 << 20
+MAX_CELLS = 500_000_000  # 4 GB
+UNSEEN = -1  # the code of a level that training did not see
+_SPARSE_FROM_CELLS = 1 << 22
+_SPARSE_SHARE = 0.2  # of the entries, at most
+
+
+class Indicators(NamedTuple):
+    """A 0/1 column for each level from `first` on. A level that training did not see is the average of those it did."""
+
+    codes: np.ndarray  # (rows,) integers
+    shares: Sequence[float]  # of each level in training
+    first: int  # 1 leaves out the reference
+
+
+Part = np.ndarray | Indicators  # numbers are (columns, rows)
+Product = Sequence[Part]  # a column for each choice of one from every part, the first part changing fastest
+
+
+def assemble(products: Sequence[Product], rows: int, may_be_sparse: bool = False) -> Any:
+    """(rows, features) with the products side by side. If it may be, a large one that is mostly zeros is CSR."""
+    (width, stored), sparse = _sizes(products), may_be_sparse and is_mostly_zeros(products, rows)
+    if (cells := rows * (stored if sparse else width)) > MAX_CELLS:
+        raise ValueError(f"{rows:,} rows of {width:,} features hold {cells:,} numbers; the limit is {MAX_CELLS:,}")
+    return _sparse(products, rows, width, stored) if sparse else _dense(products)
+
+
+def is_mostly_zeros(products: Sequence[Product], rows: int) -> bool:
+    """Whether so many rows of these products are worth a sparse matrix."""
+    width, stored = _sizes(products)
+    return rows * width > _SPARSE_FROM_CELLS and stored <= _SPARSE_SHARE * width
+
+
+def _sizes(products: Sequence[Product]) -> tuple[int, int]:
+    """The columns, and how many of a row's entries can be other than zero."""
+    numbers = ([part for part in each if not isinstance(part, Indicators)] for each in products)
+    return sum(map(_width, products)), sum(map(_width, numbers))
+
+
+def slices(rows: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def _width(product: Product) -> int:
+    return math.prod(len(x.shares) - x.first if isinstance(x, Indicators) else len(x) for x in product)
+
+
+def _outer(operation: np.ufunc, fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    return operation(slow[:, None], fast).reshape(len(slow) * len(fast), fast.shape[1])
+
+
+def _dense(products: Sequence[Product]) -> np.ndarray:
+    def columns(part: Part) -> np.ndarray:
+        if not isinstance(part, Indicators):
+            return part
+        indicators, unseen = part.codes == np.arange(part.first, len(part.shares))[:, None], part.codes == UNSEEN
+        return np.where(unseen, np.array(part.shares)[part.first :, None], indicators) if unseen.any() else indicators
+
+    blocks = [functools.reduce(functools.partial(_outer, np.multiply), map(columns, each)) for each in products]
+    return (blocks[0].astype(float, copy=False) if len(blocks) == 1 else np.concatenate(blocks, dtype=float)).T
+
+
+def _sparse(products: Sequence[Product], rows: int, width: int, stored: int) -> Any:
+    """Every row has the same count of entries, once a reference level has a zero as its own."""
+    from scipy.sparse import csr_array, vstack
+
+    data, indices = np.empty((stored, rows)), np.empty((stored, rows), np.int32)
+    unseen, done, offset = np.zeros(rows, bool), 0, 0
+    for product in filter(_width, products):
+        values, columns, stride = np.ones((1, rows)), np.full((1, rows), offset, np.int32), 1
+        for part in product:
+            if isinstance(part, Indicators):
+                unseen |= part.codes == UNSEEN
+                values *= part.codes >= part.first
+                columns += stride * np.maximum(part.codes - part.first, 0)
+            else:
+                values = _outer(np.multiply, values, part)
+                columns = _outer(np.add, columns, stride * np.arange(len(part), dtype=np.int32)[:, None])
+            stride *= _width([part])
+        data[done : done + len(values)], indices[done : done + len(values)] = values, columns
+        done, offset = done + len(values), offset + stride
+    starts = np.arange(rows + 1, dtype=np.int32) * done
+    matrix = csr_array((data[:done].T.ravel(), indices[:done].T.ravel(), starts), shape=(rows, width))
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    if not len(others := np.flatnonzero(unseen)):
+        return matrix
+    parts = (others[part] for part in slices(len(others), 1 + BATCH_CELLS // width))
+    averaged = (csr_array(_dense([[_of_rows(part, each) for part in x] for x in products])) for each in parts)
+    order = np.arange(rows)
+    order[others] = rows + np.arange(len(others))
+    return vstack([matrix, *averaged], "csr")[order]
+
+
+def _of_rows(part: Part, rows: np.ndarray) -> Part:
+    return part._replace(codes=part.codes[rows]) if isinstance(part, Indicators) else part[:, rows]
