@@ -16,6 +16,7 @@ from jaxreg.solvers.direct.refinement import plain_sums
 from jaxreg.statistics.dependencies import Collinearity
 from jaxreg.stored import stored
 
+_MOST_AMPLIFICATION, MOST_SPARSE_AMPLIFICATION = 1e5, 1e8
 _MUCH_WORK = 1e8  # n·p², from which QR of the rows is most of the time
 
 
@@ -77,8 +78,8 @@ def may_square(rows: Rows, amplification: Number) -> bool:
 
     That is only for large data on the host. More is allowed for a sparse X, whose QR takes a thousand times as long.
     """
-    n, p = rows.X.shape
-    return rows.on_host and n * p**2 >= _MUCH_WORK and bool(amplification <= (1e8 if is_sparse(rows.X) else 1e5))
+    (n, p), most = rows.X.shape, MOST_SPARSE_AMPLIFICATION if is_sparse(rows.X) else _MOST_AMPLIFICATION
+    return rows.on_host and n * p**2 >= _MUCH_WORK and bool(amplification <= most)
 
 
 def factor_for(sample: Sample, z: Array, rank: int | None) -> Factor:

@@ -32,6 +32,7 @@ from jaxreg.statistics.hypotheses.restrictions import read_terms
 from jaxreg.statistics.hypotheses.wald import null_directions
 from jaxreg.statistics.influence import LEVERAGE_POWER, Estimator, RowResults, read_rows
 from jaxreg.statistics.regression_table import Inference, read_level, term_names
+from jaxreg.statistics.sparse import SparseRows, sparse_rows
 from jaxreg.statistics.tabulation import Analysis, tabulate
 from jaxreg.status import JaxregWarning, warn
 
@@ -97,6 +98,9 @@ def inference(
         raise ValueError(f"cov={cov!r} needs the rows, which a Summary does not hold")
     if problem.traced:
         _require_traceable(problem, options, cov == "newey-west" and lags is None)
+    sparse = None if sample.by_columns else sparse_rows(rows)
+    if rows and sparse:
+        sample = problem.sample = replace(sample, measure=functools.partial(sparse.moments, rows.y, rows.weights))
     term_columns, moments = read_terms(terms, p), sample.moments
     n = _as_count(moments.weight if counts else moments.count)
     most = len(rows.y) if rows and problem.traced else n  # what is known of n while tracing
@@ -109,7 +113,7 @@ def inference(
     if problem.traced:
         analysis = traced.analyse(problem, closed_form(problem, lam, route), estimator)
     else:
-        analysis = _analyse(problem, route, options, estimator)
+        analysis = _analyse(problem, route, options, estimator, sparse)
 
     by_row, is_weighted = analysis.by_row, sample_weight is not None or (not rows and moments.weight != moments.count)
     if rows is None and not counts and X.log_weights is not None:
@@ -157,7 +161,9 @@ def _require_traceable(problem: Problem, options: SolverOptions, chooses_lags: b
         raise ValueError(f"{under}, the default lags would depend on how many weights are 0: pass lags")
 
 
-def _analyse(problem: Problem, route: Route, options: SolverOptions, estimator: Estimator) -> Analysis:
+def _analyse(
+    problem: Problem, route: Route, options: SolverOptions, estimator: Estimator, sparse: SparseRows | None
+) -> Analysis:
     """Concrete data, in float64."""
     sample, n = problem.sample, estimator.n
     fit_intercept, weight = sample.settings.fit_intercept, float(sample.moments.weight)
@@ -181,7 +187,7 @@ def _analyse(problem: Problem, route: Route, options: SolverOptions, estimator: 
     if options.loss is not None:
         by_row = robust.read_rows(sample, options.loss, z, basis, estimator)
     elif sample.rows is not None:
-        by_row = read_rows(sample, coef, basis, estimator, factor.rss * weight / df)
+        by_row = read_rows(sample, coef, basis, estimator, factor.rss * weight / df, sparse)
     constant, sd = basis.level, sample.scale
     if own_constant is not None:
         variance = sample.centred.x_variance

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.statistics.basis import Basis
 from jaxreg.statistics.clusters import Clusters, Partition
-from jaxreg.statistics.sparse import SparseRows, sparse_rows
+from jaxreg.statistics.sparse import SparseRows
 
 _DEVICE_ROWS, _CACHED_ROWS = 2**16, 2**14
 LEVERAGE_POWER = {"HC2": 1, "HC3": 2}  # of 1 − leverage, by which a squared residual is divided
@@ -87,19 +88,28 @@ class RowResults(NamedTuple):
     log_weights: Number = 0.0  # Σ log(precision / its mean)
 
 
-def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, pooled: Array) -> RowResults:
+def read_rows(
+    sample: Sample, coef: Array, basis: Basis, estimator: Estimator, pooled: Array, sparse: SparseRows | None
+) -> RowResults:
     """`pooled` (k,) is the variance of an observation of weight 1."""
     rows, moments, (cov, lags, clusters, counts, _, df) = sample.rows, sample.moments, estimator
     assert rows is not None
     total, n, k, q = float(moments.weight), len(rows.y), len(coef), len(basis.level)
-    sparse = sparse_rows(sample, basis, lags)
+    if sparse and not sparse.suits(basis.amplification(sample.scale), lags):
+        sparse = None
+    if not sparse and _is_near_zero(sample):
+        zero = RowVector(np.zeros_like(basis.origin), moments.origin.y)
+        moments = replace(moments, origin=zero, offset=RowVector(moments.x_mean, moments.offset.y))
+        basis = replace(basis, origin=zero.x, offset=moments.x_mean)
     needs_scores = cov != "classical" and clusters is None
     sandwich, all_scores = Sandwich(k, q, lags), []
     residuals, leverage, cooks = np.empty((n, k)), np.empty(n), np.empty((n, k))
     squares, log_weights, start = np.zeros(k), 0.0, 0
     amplification = basis.amplification(sample.scale) ** (2 if sparse else 1)
     rounding = min(1e-4, 1e3 * float(np.finfo(moments.xy.dtype).eps) * amplification)  # of a leverage
-    blocks = _sparse_blocks(sparse, rows, moments, coef) if sparse else residual_blocks(rows, moments, coef, basis)
+    blocks = (
+        _sparse_blocks(sparse, rows, moments, coef, basis) if sparse else residual_blocks(rows, moments, coef, basis)
+    )
     for coordinates, lengths, residual, weights in blocks:
         part, start, used = slice(start, start + len(weights)), start + len(weights), weights > 0
         precision = used * 1.0 if counts else weights  # of each observation that the row stands for
@@ -122,11 +132,11 @@ def read_rows(sample: Sample, coef: Array, basis: Basis, estimator: Estimator, p
     cooks /= q * squares / df
     covariance = None
     if clusters is not None:
-        meat = sparse.cluster_meat if sparse else functools.partial(cluster_meat, rows, basis)
+        meat = functools.partial(sparse.cluster_meat, basis) if sparse else functools.partial(cluster_meat, rows, basis)
         covariance = clustered(meat, residuals, rows.weights, total, estimator)
     elif needs_scores and sparse:
         used = np.ones(n, bool) if rows.weights is None else rows.weights > 0
-        covariance = np.array([sparse.meat(each, lags, used) for each in np.concatenate(all_scores).T])
+        covariance = np.array([sparse.meat(basis, each, lags, used) for each in np.concatenate(all_scores).T])
     elif needs_scores:
         covariance = sandwich.finish()
     return RowResults(squares / total, residuals, leverage, cooks, covariance, log_weights)
@@ -173,6 +183,13 @@ def cluster_meat(rows: Rows, basis: Basis, scores: Array, partition: Partition) 
     return coordinates @ coordinates.T
 
 
+def _is_near_zero(sample: Sample) -> bool:
+    """Whether many rows on the host can be read in place: with means this small, centring saves under two digits."""
+    rows = sample.rows
+    is_long = rows is not None and rows.on_host and len(rows.y) > 2 * rows.block_size
+    return is_long and bool((np.abs(sample.moments.x_mean) < 64 * sample.scale).all())
+
+
 def _parts(rows: Rows) -> Iterable[Rows]:
     """Rows on a device go in parts, since short sums keep their digits in float32."""
     if rows.on_host:
@@ -181,9 +198,11 @@ def _parts(rows: Rows) -> Iterable[Rows]:
     return (rows.take(slice(start, start + _DEVICE_ROWS)) for start in range(0, len(rows.y), _DEVICE_ROWS))
 
 
-def _sparse_blocks(sparse: SparseRows, rows: Rows, moments: Moments, coef: Array) -> Iterator[tuple[Any, ...]]:
+def _sparse_blocks(
+    sparse: SparseRows, rows: Rows, moments: Moments, coef: Array, basis: Basis
+) -> Iterator[tuple[Any, ...]]:
     """As `residual_blocks`, without coordinates."""
-    lengths, residuals = sparse.lengths(), rows.y - moments.origin.y - sparse.fitted(coef, moments.intercept(coef))
+    lengths, residuals = sparse.lengths(basis), sparse.residuals(rows.y, moments, coef)
     for part in (slice(start, start + _CACHED_ROWS) for start in range(0, len(lengths), _CACHED_ROWS)):
         weights = np.ones(len(lengths[part])) if rows.weights is None else rows.weights[part]
         yield None, lengths[part], residuals[part], weights
