@@ -67,7 +67,7 @@ def analyse(problem: Problem, fit: Fit, estimator: Estimator) -> Analysis:
 
     # The rounding of the residuals is that of the terms from which they are left over.
     rounding = float(np.finfo(dtype).eps) ** 2 * (moments.yy + (z**2).sum(axis=1))
-    unresolved |= ~(error <= MAX_ERROR) | ~(rounding <= MAX_ERROR * by_row.mse).all()
+    unresolved |= ~(error <= MAX_ERROR) | ~(rounding <= MAX_ERROR**2 * by_row.mse).all()
     analysis = Analysis(
         fit=fit,
         basis=basis,
