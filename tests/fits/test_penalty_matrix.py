@@ -188,7 +188,6 @@ def test_train_refuses_minibatches():
         jaxreg.train(X, y, 0.5, batch_size=5, penalty_matrix=D)
 
 
-@pytest.mark.optimised
 def test_float32_under_jit_and_vmap():
     """At the largest λ, the normal equations keep no digit in float32."""
     (basis, values), matrix, lams = splines(400, 60), differences(60), np.array([1e5, 1.0, 1e-5])

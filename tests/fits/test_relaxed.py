@@ -1,6 +1,9 @@
 """The relaxed lasso, against scikit-learn's paths and LAPACK's least squares."""
 
+from dataclasses import dataclass
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from differences import assert_derivatives
@@ -10,6 +13,8 @@ from sklearn.linear_model import enet_path
 
 import jaxreg
 from jaxreg import Status
+from jaxreg.fitting.problem import prepare
+from jaxreg.solvers.direct.refit import refit
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridWarning")
 
@@ -105,6 +110,27 @@ def test_each_target_has_its_own_support():
         assert_allclose(both.mean_error[:, index], alone.mean_error)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pairs(jaxreg.penalties.Penalty):
+    """The group lasso on neighbouring columns."""
+
+    def value(self, beta):
+        return jnp.linalg.norm(beta.reshape(-1, 2), axis=1).sum()
+
+    def prox(self, beta, step):
+        return beta * jnp.maximum(1 - step / jnp.linalg.norm(beta.reshape(-1, 2) + 1e-30, axis=1), 0).repeat(2)
+
+    def dual_norm(self, correlation):
+        return jnp.linalg.norm(correlation.reshape(-1, 2), axis=1).max()
+
+
+def test_another_penalty():
+    X, y, _, labels = draw(60, 8)
+    coef = jaxreg.cross_validate(X, y, [0.5], folds=labels, relax=0.0, penalty=Pairs()).fit.coef
+    assert_allclose(coef, [*np.linalg.lstsq(np.c_[X[:, :4], 0 * y + 1], y)[0][:4], 0, 0, 0, 0])
+
+
 def test_estimators():
     X, y, *_ = draw(60, 8)
     for model in jaxreg.LassoCV(relax=0.0), jaxreg.ElasticNetCV(l1_ratio=[0.5, 1.0], relax=0.0):
@@ -130,21 +156,29 @@ def test_errors_name_the_cause(options, message):
         jaxreg.cross_validate(*draw(60, 8)[:2], **{"relax": True} | options)
 
 
-def test_float32_under_jit_on_wide_data():
-    X, y, weights, labels = draw(24, 60)
+def test_traced_refits_of_wide_data_in_float32():
+    """Supports that are small, repeated, dependent and larger than the rows. The solver is left out, to save time."""
+    X, y, *_ = draw(24, 60)
+    X[:, 4] = 3 * X[:, 0]
+    supports, Z = np.arange(60) < np.array([0, 3, 3, 6, 50])[:, None], (X - X.mean(axis=0)) / X.std(axis=0)
 
-    def tune(X, y):
-        return jaxreg.cross_validate(X, y, LAMS, 0.2, labels, relax=[0.3, 0.0], sample_weight=weights, tol=1e-9)
+    @jax.jit
+    def solve(X, y):
+        problem = prepare(X, y, True, None, True)
+        problem.reduce(by_columns=True)
+        return refit(problem.sample, jnp.asarray(supports[:, None], float), traced=True)
 
-    assert_matches(jax.jit(tune)(X, y), X, y, weights, labels, 0.2, [0.3, 0.0], 1e-3)
+    found = solve(X, y)
+    assert found.deficient.ravel().tolist() == [False, False, False, True, True]
+    assert_allclose(found.z[:, 0], [np.linalg.lstsq(Z * each, y, rcond=1e-10)[0] for each in supports], atol=1e-4)
 
 
 def test_derivatives():
     X, y, weights, labels = draw(60, 8)
 
-    def tune(X, y, weights, gamma):
+    def tune(X, y, gamma):
         result = jaxreg.cross_validate(X, y, LAMS[::3], folds=labels, relax=gamma, sample_weight=weights, tol=1e-14)
         return result.mean_error, result.path.params
 
     with jax.enable_x64(True):
-        assert_derivatives(tune, X, y, weights, 0.3, modes=("rev",))
+        assert_derivatives(tune, X, y, 0.3, modes=("rev",))

@@ -10,7 +10,7 @@ from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.fitting.grid import Solutions
 from jaxreg.fitting.problem import Problem
 from jaxreg.solvers.direct.refit import Refit
-from jaxreg.status import RankWarning, Status, warn
+from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
 GAMMAS = 1.0, 0.75, 0.5, 0.25, 0.0  # the first of equals is chosen, so a tie goes to the plain fit
 
@@ -46,7 +46,12 @@ def blended(solutions: Solutions, refitted: Refit, gamma: Array) -> Solutions:
 
 
 def report(refitted: Refit, gamma: Array, chosen: list[Array]) -> None:
-    """Warn only of the `chosen` points: the far end of a wide path always has more columns than the rows can fit."""
+    """Of rank, only at the `chosen` points: the far end of a wide path often has more columns than rows."""
+    if gamma < 1 and (worst := refitted.error.max()) > MAX_ERROR:
+        warn(
+            f"some selected columns are so nearly dependent that the refit may be off by {worst:.0e}",
+            ConvergenceWarning,
+        )
     if gamma < 1 and any(refitted.deficient[index, np.arange(refitted.deficient.shape[1])].any() for index in chosen):
         warn(
             "the selected columns depend on each other: relaxing towards their least-squares fit of least norm",

@@ -88,11 +88,11 @@ def _by_cholesky(system: _System, lam: Array, varies: Array, noise: Array) -> tu
 
 @fused
 def _refined(system: _System, lam: Array, varies: Array, noise: Array) -> tuple[Solved, Array]:
-    """The same after two steps of refinement, which leave only the rounding of G; and whether that is too much."""
+    """The same after refinement, which leaves only the rounding of G; and whether that is too much."""
     (z, triangle, error, rank, dependent), _ = _by_cholesky(system, lam, varies, noise)
-    for _ in range(2):
-        z = z + solve_factored(triangle, (system.xty - _hessian(system, lam, z)).T).T
     xp, eps = namespace(z), np.finfo(z.dtype).eps
+    for _ in range(1 if xp is np and error**2 <= eps else 2):  # each multiplies what is left by `error`
+        z = z + solve_factored(triangle, (system.xty - _hessian(system, lam, z)).T).T
     diagonal = 1 + lam * (system.matrix**2).sum(0)
     of_gram = error / eps / xp.where(varies | ~varies.any(), diagonal, np.inf).min()  # about the norm of the inverse
     sound = (error**3 <= eps) & (of_gram <= most_condition(z.dtype)) & is_full_rank(of_gram, noise.max())
