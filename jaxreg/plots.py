@@ -229,7 +229,7 @@ def plot_leverage(table: Inference, ax: Axes | None = None, *, target: int | Non
         if bound[-1] < np.abs(ax.get_ylim()).max():
             curves = ax.plot(grid, np.c_[bound, -bound], style, color="C3", linewidth=1)
             lines[f"Cook's distance {distance}"] = curves[0]
-    _legend(ax, lines)
+    _legend(ax, lines, loc="lower left")  # the rows that matter are on the right
     return ax
 
 
