@@ -15,7 +15,7 @@ from benchmarks.report import Comparison
 
 # Rows, columns, and the clusters in each way. The first was tuned on.
 _PANELS = (1_000_000, 5, (100_000,)), (230_000, 34, (47,)), (400_000, 9, (13_000, 60)), (3_000, 3, (150,))
-_ALLOWED = 1e-3  # of a standard error. pyfixest's two-way factor for small samples is set to ours
+_ALLOWED = 1e-3  # of a standard error, which float32 meets
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -49,6 +49,7 @@ def _race(shape: Shape, counts: tuple[int, ...]) -> list[Comparison]:
     def by_pyfixest() -> np.ndarray:
         import pyfixest
 
+        # "conventional" gives each of two ways its own factor for small samples, as the others do.
         options: dict[str, Any] = {"vcov": {"CRV1": "+".join(ways)}, "ssc": pyfixest.ssc(G_df="conventional")}
         return pyfixest.feols(f"y ~ {' + '.join(columns)}", frame(), **options).se().to_numpy()
 

@@ -289,6 +289,8 @@ def _unseen(sample: Sample, r: Array, collinearity: Collinearity) -> Array:
     """(p, m): a centred row whose product with one of these is over 1 breaks an exact dependence."""
     null = collinearity.null
     assert null is not None
+    if not null.size:
+        return null
     # Terms within rounding are left out of a dependence, so the fitted rows miss it a little: one of n, by √n sd.
     missed = np.linalg.norm(r @ null, axis=0) * (16 + sample.moments.count**0.5)
     return null / sample.scale[:, None] / np.maximum(1e-6, 16 * sample.noise @ absolute(null) + missed)

@@ -126,7 +126,7 @@ def test_a_joint_test_keeps_its_digits_on_timestamps_and_near_copies(data):
     X = np.c_[1.7e12 + 1000 * data.firm, data.b, data.b + 1e-7 * data.a]
     expected = sm.OLS(data.y, sm.add_constant(np.c_[data.firm, data.b, 1e7 * (X[:, 2] - X[:, 1])])).fit(cov_type="HC0")
     table = inference(X, data.y, "HC0")
-    assert_allclose(table.wald("x0 = x1 = x2 = 0").statistic, expected.fvalue, rtol=1e-6)
+    assert_allclose(table.wald("x0 = x1 = x2 = 0").statistic, expected.fvalue, rtol=1e-7)
 
 
 @pytest.mark.parametrize("terms", [{"a": [2]}, {"a": [-1]}, {"a": []}, {"a": [0, 0]}, {"a": ["b"]}, ["a"]])

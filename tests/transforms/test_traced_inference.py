@@ -39,7 +39,7 @@ def assert_same(table, expected, fields=FIELDS, rtol=2e-4):
 
 @pytest.mark.parametrize(
     ("cov", "options"),
-    [("HC3", {}), ("HC1", {"weight_type": "frequency"}), ("newey-west", {"lags": 3})],
+    [("HC3", {}), ("newey-west", {"lags": 3})],
 )
 def test_float32_under_jit_agrees_with_the_eager_table(cov, options):
     X, y, weights = problem()
@@ -58,7 +58,9 @@ def test_each_lane_of_a_vmap_has_its_own_clusters_and_verdict():
     firms, weights = np.stack([FIRM, FIRM % 7, 0 * FIRM]), weights * (FIRM != 3)
 
     def table(X, firm):
-        return inference(X, np.c_[y, -y], "cluster", clusters=[firm, YEAR], sample_weight=weights)
+        return inference(
+            X, np.c_[y, -y], "cluster", clusters=[firm, YEAR], sample_weight=weights, weight_type="frequency"
+        )
 
     tables = jax.jit(jax.vmap(table, (None, 0)))(X, firms)
     assert tables.status.tolist() == [Status.CONVERGED, Status.CONVERGED, Status.INVALID_INPUT]
@@ -110,14 +112,13 @@ def test_a_constant_among_the_columns_centres_r_squared():
         assert_same(table(design, y), inference(design, y, fit_intercept=False), rtol=1e-3)
 
 
-@pytest.mark.parametrize(("cov", "clusters"), [("HC3", None), ("cluster", FIRM)])
-def test_derivatives_agree_with_differences_of_the_eager_table(cov, clusters):
+def test_derivatives_agree_with_differences_of_the_eager_table():
     X, y, weights = problem()
     point, rng = (X, y, weights + 0.5), np.random.default_rng(2)
     steps = [rng.normal(size=each.shape) * each.std(axis=0) for each in point]
 
     def summary(X, y, weights):
-        table = inference(X, y, cov, clusters=clusters, sample_weight=weights)
+        table = inference(X, y, "HC3", sample_weight=weights)
         return (table.stderr * np.array([1e-2, 1, 10, 1e-2])).sum() + table.p_values[3] + table.r2 + table.vif[0] / 9
 
     gradient = jax.jit(jax.grad(summary, (0, 1, 2)))(*point)

@@ -80,7 +80,7 @@ class Estimates(NamedTuple):
             involved = np.flatnonzero(matrix[undetermined].any(axis=0) & self.null.any(axis=1))
             terms = formatting.listed([names[j] for j in involved.tolist()])
             raise ValueError(f"the data does not determine the restriction on {terms}: see the table's collinearity")
-        matrix, values = independent(matrix, values)
+        matrix, values = _in_echelon_form(*independent(matrix, values), np.linalg.norm(self.directions, axis=1))
         if len(matrix) > self.most:
             raise ValueError(
                 f"{self.most + 1} clusters allow a joint test of {self.most} restrictions, not {len(matrix)}"
@@ -126,6 +126,16 @@ def null_directions(collinearity: Collinearity, p: int) -> Array:
         direction[1:][[column, *terms]] = [-1, *terms.values()]
         direction[0] = constant if terms else 0
     return null
+
+
+def _in_echelon_form(matrix: Array, values: Array, sizes: Array) -> tuple[Array, Array]:
+    """The same restrictions, solved for the terms of largest `sizes` (m,), which would swamp the others in a sum."""
+    from scipy.linalg import qr
+
+    pivots = qr(matrix / np.abs(matrix).max(axis=1, keepdims=True) * sizes, mode="r", pivoting=True)[1][: len(matrix)]
+    solved = np.linalg.solve(matrix[:, pivots], np.column_stack([matrix, values]))
+    solved[:, pivots] = np.eye(len(matrix))
+    return solved[:, :-1], solved[:, -1]
 
 
 def independent(matrix: Array, values: Array) -> tuple[Array, Array]:
