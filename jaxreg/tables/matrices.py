@@ -10,6 +10,7 @@ import numpy as np
 BATCH_CELLS = 1 << 20
 MAX_CELLS = 500_000_000  # 4 GB
 UNSEEN = -1  # the code of a level that training did not see
+_CACHED_CELLS = 1 << 17
 _SPARSE_FROM_CELLS = 1 << 22
 _SPARSE_SHARE = 0.2  # of the entries, at most
 
@@ -73,26 +74,15 @@ def _sparse(products: Sequence[Product], rows: int, width: int, stored: int) -> 
     """Every row has the same count of entries, once a reference level has a zero as its own."""
     from scipy.sparse import csr_array, vstack
 
-    data, indices = np.empty((stored, rows)), np.empty((stored, rows), np.int32)
-    unseen, done, offset = np.zeros(rows, bool), 0, 0
-    for product in filter(_width, products):
-        values, columns, stride = np.ones((1, rows)), np.full((1, rows), offset, np.int32), 1
-        for part in product:
-            if isinstance(part, Indicators):
-                unseen |= part.codes == UNSEEN
-                values *= part.codes >= part.first
-                columns += stride * np.maximum(part.codes - part.first, 0)
-            else:
-                values = _outer(np.multiply, values, part)
-                columns = _outer(np.add, columns, stride * np.arange(len(part), dtype=np.int32)[:, None])
-            stride *= _width([part])
-        data[done : done + len(values)], indices[done : done + len(values)] = values, columns
-        done, offset = done + len(values), offset + stride
-    starts = np.arange(rows + 1, dtype=np.int32) * done
-    matrix = csr_array((data[:done].T.ravel(), indices[:done].T.ravel(), starts), shape=(rows, width))
+    data, indices = np.empty((rows, stored)), np.empty((rows, stored), np.int32)
+    for part in slices(rows, max(_CACHED_CELLS // stored, 4 * len(products))):  # the transposes stay in the cache
+        entries = _entries([[_of_rows(each, part) for each in product] for product in products], len(data[part]))
+        data[part], indices[part] = (np.concatenate(each).T for each in zip(*entries, strict=True))
+    matrix = csr_array((data.ravel(), indices.ravel(), np.arange(rows + 1, dtype=np.int32) * stored), (rows, width))
     matrix.eliminate_zeros()
     matrix.sort_indices()
-    if not len(others := np.flatnonzero(unseen)):
+    codes = {id(x.codes): x.codes for product in products for x in product if isinstance(x, Indicators)}
+    if not len(others := np.flatnonzero(functools.reduce(np.logical_or, (x == UNSEEN for x in codes.values())))):
         return matrix
     parts = (others[part] for part in slices(len(others), 1 + BATCH_CELLS // width))
     averaged = (csr_array(_dense([[_of_rows(part, each) for part in x] for x in products])) for each in parts)
@@ -101,5 +91,22 @@ def _sparse(products: Sequence[Product], rows: int, width: int, stored: int) -> 
     return vstack([matrix, *averaged], "csr")[order]
 
 
-def _of_rows(part: Part, rows: np.ndarray) -> Part:
+def _entries(products: Sequence[Product], rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The values of each product and their columns, both (entries, rows)."""
+    offset = 0
+    for product in products:
+        values, columns, stride = np.ones((1, rows)), np.full((1, rows), offset, np.int32), 1
+        for part in product:
+            if isinstance(part, Indicators):
+                values *= part.codes >= part.first
+                columns += stride * np.maximum(part.codes - part.first, 0)
+            else:
+                values = _outer(np.multiply, values, part)
+                columns = _outer(np.add, columns, stride * np.arange(len(part), dtype=np.int32)[:, None])
+            stride *= _width([part])
+        yield values, columns
+        offset += stride
+
+
+def _of_rows(part: Part, rows: np.ndarray | slice) -> Part:
     return part._replace(codes=part.codes[rows]) if isinstance(part, Indicators) else part[:, rows]

@@ -14,7 +14,7 @@ from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import Date, Encoding, Number
 from jaxreg.tables.matrices import UNSEEN
 from jaxreg.tables.messages import counted, listed, option
-from jaxreg.tables.sources.table import Block, Table, read_ahead
+from jaxreg.tables.sources.table import Block, Table
 
 
 class NewRows:
@@ -45,7 +45,7 @@ class NewRows:
         reader = CellReader(table.reading, codes, orders, units)
         self._assumed_units = reader.assumed_units
         names = dict.fromkeys([*kinds, *(column.name for column in encoding.categories), *also])
-        for block in read_ahead(table.blocks(list(names))):
+        for block in table.ahead(table.blocks(list(names))):
             cleared = reader.cleared(block)
             raw = self._raw(cleared, reader.read(cleared, kinds))
             self._check.add(raw[: len(kinds)])

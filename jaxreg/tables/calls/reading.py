@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.frames import Frame
 from jaxreg.tables.sources.opening import open_frame
 from jaxreg.tables.sources.table import Table
+from jaxreg.tables.sources.typed import TypedTable
 from jaxreg.tables.training.roles import assign_roles
 from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
 
@@ -37,8 +37,10 @@ def read_frame(frame: Frame, formula: str | None, reserved: list[str], weights: 
         raise ValueError("sample_weight is zero for every row")
     with _without_options():
         table, options = _as_typed(cells, frame.header.source)
-        roles = formula_roles(table, options, parsed) if parsed else assign_roles(table, options)
-        training = WholeTable(table, options, replace(roles, asks=False), parsed, None, weights, intercept)
+        roles = (
+            formula_roles(table, options, parsed, asks=False) if parsed else assign_roles(table, options, asks=False)
+        )
+        training = WholeTable(table, options, roles, parsed, None, weights, intercept)
         list(training.first_pass())
     for note in _notes(training, cells.schema):
         warn(note, JaxregWarning)
@@ -66,7 +68,7 @@ def read_targets(encoding: Encoding, table: Any) -> np.ndarray:
     parsed = parse(encoding.formula.text, frame.header, only_targets=True)
     with _without_options():
         opened, options = _as_typed(frame.to_polars(parsed.target_columns), frame.header.source)
-        roles = replace(formula_roles(opened, options, parsed), asks=False)
+        roles = formula_roles(opened, options, parsed, asks=False)
         targets = WholeTable(opened, options, roles, parsed).read_targets()
     return targets[0] if len(targets) == 1 else labelled(targets.T, tuple(encoding.formula.targets))
 
@@ -74,7 +76,7 @@ def read_targets(encoding: Encoding, table: Any) -> np.ndarray:
 def _as_typed(cells: pl.DataFrame, source: str) -> tuple[Table, DataOptions]:
     numeric = tuple(column.name for column in cells if column.dtype.is_numeric())
     options = DataOptions(target=None, numeric=numeric, categorical=tuple(x.name for x in cells if _are_codes(x)))
-    return open_frame(cells, options, source), options
+    return Table([TypedTable(source, cells)], options), options
 
 
 def _are_codes(column: pl.Series) -> bool:

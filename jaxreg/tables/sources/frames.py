@@ -27,14 +27,14 @@ class Frame:
                     f"{source} must be an eager data frame or a dict of columns, not {type(table).__name__}"
                 )
             table = table.to_frame() if isinstance(table, nw.Series) else table
-        self._table, labels = table, list(table if isinstance(table, Mapping) else table.columns)
+        labels = list(table if isinstance(table, Mapping) else table.columns)
+        self._table = table if isinstance(table, Mapping) else table.to_native()
         self.header = Header(source, list(map(str, labels)))
         self._labels = dict(zip(self.header.names, labels, strict=True))
 
     def column(self, name: str) -> Any:
         """As its own library holds it."""
-        label = self._labels[self.header.find(name)]
-        return self._table[label] if isinstance(self._table, Mapping) else self._table.get_column(label).to_native()
+        return self._table[self._labels[self.header.find(name)]]
 
     def to_polars(self, names: Iterable[str]) -> pl.DataFrame:
         """Categories with a declared order become an `Enum`."""
@@ -46,7 +46,7 @@ class Frame:
 
 def _converted(name: str, values: Any) -> pl.Series:
     if nw.dependencies.is_pandas_like_series(values):
-        return _from_pandas(name, values.infer_objects())
+        return _from_pandas(name, values.infer_objects() if values.dtype == object else values)
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
     column = pl.Series(name, values, strict=False)

@@ -56,7 +56,7 @@ def _open_workbook(path: Path) -> Part:
         sheet = pl.read_excel(path.read_bytes(), infer_schema_length=None, drop_empty_cols=False)
     except (FastExcelError, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{path} cannot be read: {str(error).partition(chr(10))[0]}") from None
-    return TypedTable(str(path), sheet.lazy())
+    return TypedTable(str(path), sheet)
 
 
 def open_frame(frame: Any, reading: Reading, source: str = "the table", columns: Sequence[str] | None = None) -> Table:
@@ -64,4 +64,4 @@ def open_frame(frame: Any, reading: Reading, source: str = "the table", columns:
     from jaxreg.tables.sources.frames import Frame  # narwhals, which reading a file does without
 
     frame = Frame(frame, source)
-    return Table([TypedTable(source, frame.to_polars(columns or frame.header.names).lazy())], reading)
+    return Table([TypedTable(source, frame.to_polars(columns or frame.header.names))], reading)

@@ -55,9 +55,12 @@ class Table:
                     chosen = pl.DataFrame({name: cells.get_column(own) for name, own in spelling.items()})
                     yield Block(chosen, part, row_numbers, (position + progress) / len(self.parts))
 
+    def ahead(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """The same blocks. Those of files are each parsed on another thread while the one before is used."""
+        return _read_ahead(blocks) if self.paths else blocks
 
-def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """The same blocks, each parsed on another thread while the one before it is used."""
+
+def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
     context = copy_context()  # so that errors on that thread spell options as the caller does
 
     def parse_next() -> Block | None:

@@ -1,4 +1,4 @@
-"""Parquet files and data frames, whose columns come with their types."""
+"""Parquet files, workbooks and data frames, whose columns come with their types."""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -11,13 +11,13 @@ _BLOCK_CELLS = 1 << 20
 
 
 class TypedTable:
-    """A Parquet file or a data frame."""
+    """A Parquet file, or a sheet or a data frame in memory."""
 
     unit = "row"
     separator = None
     has_header, header_in_doubt = True, False
 
-    def __init__(self, source: str, frame: pl.LazyFrame) -> None:
+    def __init__(self, source: str, frame: pl.LazyFrame | pl.DataFrame) -> None:
         self.frame = frame
         try:
             schema = frame.collect_schema()
@@ -34,8 +34,12 @@ class TypedTable:
         """Cells, the number of each row, and the fraction of the table read so far."""
         done, block_rows = 0, max(_BLOCK_CELLS // len(self.header.names), 1000)
         try:
-            total = self.frame.select(pl.len()).collect().item()
-            for cells in self.frame.collect_batches(chunk_size=block_rows):
+            if isinstance(self.frame, pl.DataFrame):
+                total, blocks = self.frame.height, self.frame.iter_slices(block_rows)
+            else:
+                total = self.frame.select(pl.len()).collect().item()
+                blocks = self.frame.collect_batches(chunk_size=block_rows)
+            for cells in blocks:
                 cells.columns = self.header.names
                 yield cells, done + 1 + np.arange(cells.height), (done + cells.height) / max(total, 1)
                 done += cells.height

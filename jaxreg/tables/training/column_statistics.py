@@ -119,7 +119,7 @@ class ColumnStatistics:
         rows, _ = self._levels[name]
         codes = {text: code for text, code in self.scanner.codes[name].items() if rows[code]}
         distinct = len(codes) - (None in codes)
-        if len(codes) == 1 and not self.scanner.overflowed(name):
+        if len(codes) <= 1 and not self.scanner.overflowed(name):
             return "the same in every row" if distinct else "no values"
         if name in self.scanner.roles.categorical:
             if self.scanner.overflowed(name):

@@ -27,10 +27,10 @@ class Roles:
     left_out: dict[str, str]  # the reason for each column that cannot be a feature
     dates: list[str]  # every column of dates, whether or not the model uses it
     declared: dict[str, list[str]]  # the columns whose type is a category, each with any order of its levels
-    asks: bool = True  # whether to stop at doubts that only an option can settle, as at -999 or at Leeds and LEEDS
+    asks: bool  # whether to stop at doubts that only an option can settle, as at -999 or at Leeds and LEEDS
 
 
-def assign_roles(table: Table, options: DataOptions) -> Roles:
+def assign_roles(table: Table, options: DataOptions, asks: bool = True) -> Roles:
     header = table.header
     target, weights, order_by, group = (
         None if name is None else header.find(name)
@@ -63,10 +63,14 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     unwanted = set(dropped)
     chosen = [name for name in chosen if name not in unwanted]
 
+    categories = set(categorical)
     special = [name for name in (target, weights, order_by) if name]
     missing_codes = missing.by_column(options.missing_codes, header, header.names)
-    kinds = _kinds(table, list(dict.fromkeys(special + chosen)), missing_codes)
-    kinds |= dict.fromkeys(kinds.keys() & numeric, "number")
+    settled: dict[str, Kind] = dict.fromkeys(numeric, "number")
+    if not asks:  # otherwise a category is looked at too, so that dates are noticed
+        settled |= dict.fromkeys(categorical, "text")
+    kinds = _kinds(table, [name for name in dict.fromkeys(special + chosen) if name not in settled], missing_codes)
+    kinds |= {name: settled[name] for name in special + chosen if name in settled}
     # A word in the target or the weights is reported, with its place, when the rows are read.
     quantitative: dict[str, Kind] = dict.fromkeys(special, "number")
     if order_by and kinds.get(order_by) == "date":
@@ -76,7 +80,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     for name in chosen:
         if name not in kinds:
             left_out[name] = "no values"
-        elif name in categorical or kinds[name] == "text":
+        elif name in categories or kinds[name] == "text":
             features[name] = "text"
         else:
             features[name] = quantitative[name] = kinds[name]
@@ -97,6 +101,7 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         left_out,
         dates,
         declared,
+        asks,
     )
 
 
@@ -111,7 +116,9 @@ def _kinds(table: Table, names: list[str], missing_codes: dict[str, tuple[str, .
     """Each column's kind, from the first block in which it has values."""
     kinds: dict[str, Kind] = {}
     has_rows = False
-    for block in table.blocks(names):
+    for block in table.blocks(names or table.header.names[:1]):
+        if not names:
+            return kinds
         has_rows = True
         cells = missing.cleared(block.cells, missing_codes)
         kinds |= kinds_in(pl.DataFrame([column for column in cells if column.name not in kinds]))

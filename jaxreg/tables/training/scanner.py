@@ -15,7 +15,7 @@ from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import MAX_FEATURES
 from jaxreg.tables.messages import option
 from jaxreg.tables.options import DataOptions
-from jaxreg.tables.sources.table import Block, Table, read_ahead
+from jaxreg.tables.sources.table import Block, Table
 from jaxreg.tables.training.roles import Roles
 from jaxreg.tables.training.totals import TotalsCheck
 
@@ -65,7 +65,7 @@ class Scanner:
         self.dropped.clear()
         self.used.clear()
         with self._progress(task) as advance:
-            for block in map(self.reader.cleared, read_ahead(blocks)):
+            for block in map(self.reader.cleared, self.table.ahead(blocks)):
                 quantitative = self._quantitative(block)
                 if totals and totals.target:
                     totals.add(block, quantitative)

@@ -36,7 +36,7 @@ def read_formula(header: Header, options: DataOptions) -> "ParsedFormula":
     return parsed
 
 
-def formula_roles(table: Table, options: DataOptions, parsed: "ParsedFormula") -> Roles:
+def formula_roles(table: Table, options: DataOptions, parsed: "ParsedFormula", asks: bool = True) -> Roles:
     """Every column of the formula is read as a feature, its targets first."""
     columns = dict.fromkeys(parsed.target_columns + parsed.feature_columns)
     used = [*parsed.targets, *(parsed.variables[at] for at in {at for term in parsed.terms for at in term})]
@@ -47,7 +47,7 @@ def formula_roles(table: Table, options: DataOptions, parsed: "ParsedFormula") -
     categorical = (*options.categorical, *(name for name in columns if name not in otherwise))
     numeric = tuple(name for name in table.header.find_all(options.numeric) if name in otherwise)
     changes = {"target": None, "features": tuple(columns), "drop": (), "categorical": categorical, "numeric": numeric}
-    roles = assign_roles(table, with_options(options, **changes))
+    roles = assign_roles(table, with_options(options, **changes), asks)
     named = [name for name in parsed.named if roles.features.get(name) == "text"]
     return replace(roles, categorical=[*roles.categorical, *named])
 
