@@ -94,6 +94,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _read(self, X: Any, least_rows: int = 1) -> Any:
         """X itself if it is a table, since the functions check its values as they read them."""
         refuse_jax_sparse(X, "X")
+        if isinstance(X, str):
+            raise ValueError("only `fit` takes a formula, and not that of PolynomialRegression: use poly() instead")
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and shape[0] >= least_rows and shape[1]:
             is_array = type(X) is np.ndarray or isinstance(X, jax.Array) or (is_sparse(X) and self._takes_sparse)

@@ -41,6 +41,13 @@ def is_mostly_zeros(products: Sequence[Product], rows: int) -> bool:
     return rows * width > _SPARSE_FROM_CELLS and stored <= _SPARSE_SHARE * width
 
 
+def rows_per_batch(products: Sequence[Product], may_be_sparse: bool) -> int:
+    """How many rows of these products `assemble` holds in about `BATCH_CELLS` numbers."""
+    width, stored = _sizes(products)
+    rows = 1 + BATCH_CELLS // stored
+    return rows if may_be_sparse and is_mostly_zeros(products, rows) else 1 + BATCH_CELLS // width
+
+
 def _sizes(products: Sequence[Product]) -> tuple[int, int]:
     """The columns, and how many of a row's entries can be other than zero."""
     numbers = ([part for part in each if not isinstance(part, Indicators)] for each in products)
@@ -82,7 +89,7 @@ def _sparse(products: Sequence[Product], rows: int, width: int, stored: int) -> 
     matrix.eliminate_zeros()
     matrix.sort_indices()
     codes = {id(x.codes): x.codes for product in products for x in product if isinstance(x, Indicators)}
-    if not len(others := np.flatnonzero(functools.reduce(np.logical_or, (x == UNSEEN for x in codes.values())))):
+    if not len(others := np.flatnonzero(sum(x == UNSEEN for x in codes.values()))):
         return matrix
     parts = (others[part] for part in slices(len(others), 1 + BATCH_CELLS // width))
     averaged = (csr_array(_dense([[_of_rows(part, each) for part in x] for x in products])) for each in parts)

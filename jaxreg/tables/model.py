@@ -79,7 +79,8 @@ class Model(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
-        if self.coef.keys() != {feature.name for feature in self.encoding.features()}:
+        names = (feature.name for feature in self.encoding.features())
+        if not len(self.coef) == self.encoding.width == len(set(filter(self.coef.__contains__, names))):
             raise ValueError("the coefficients do not match the encoding")
         count = math.prod(self.fits) * (len(self.targets) or 1) if self.fits or self.targets else None
         sizes = {len(each) if isinstance(each, list) else None for each in (self.intercept, *self.coef.values())}

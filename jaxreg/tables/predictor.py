@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jaxreg.tables.encoding import Encoding
 from jaxreg.tables.intervals import MAX_FEATURES
-from jaxreg.tables.matrices import BATCH_CELLS, slices
+from jaxreg.tables.matrices import rows_per_batch, slices
 from jaxreg.tables.messages import counted
 from jaxreg.tables.new_rows import NewRows
 from jaxreg.tables.options import IntervalKind, Reading
@@ -56,8 +56,9 @@ class Predictor:
         if self.model.by_position:
             self._rows = NewRows(self._named_as(table, also))
         for block, raw in self._rows.blocks(table, also):
-            parts = slices(raw.shape[1], 1 + BATCH_CELLS // len(self._coef))
-            matrices = (self.model.encoding.matrix(raw[:, x], on_unseen=self._rows.count_unseen) for x in parts)
+            encoding, sparse = self.model.encoding, not self._interval
+            parts = slices(raw.shape[1], rows_per_batch(encoding.products(raw[:, :1]), sparse))
+            matrices = (encoding.matrix(raw[:, part], sparse, self._rows.count_unseen) for part in parts)
             yield block, np.concatenate(list(map(self.of_features, matrices)))
 
     def of_features(self, X: np.ndarray) -> np.ndarray:

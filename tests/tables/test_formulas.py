@@ -56,7 +56,7 @@ def assert_same_table(ours, theirs):
         "y ~ I(x**2 / (1 + z * z)) + np.sqrt(x) + I(x > 3):a + Q('z')",
         "y ~ I((a == 'q') & (z < 0)) + I(flag * x) + center(x)",
         "y ~ bs(x, df=5) + b",
-        "y ~ bs(x, knots=[2, 4], degree=2):b",
+        "y ~ bs(x, knots=[4, 2], degree=2):b",
         "y ~ cr(x, df=4, constraints='center')",
     ],
 )
@@ -139,6 +139,13 @@ def test_options_for_each_row_follow_the_dropped_rows():
     assert_allclose(groups.coef[1], smf.ols("y ~ x", gappy[gappy.b == "v"]).fit().params[1:])
 
 
+def test_a_gap_in_a_named_column_drops_its_row_too():
+    frame = TRAIN.assign(w=TRAIN.x.mask(TRAIN.index == 0), g=TRAIN.a.mask(TRAIN.index == 1))
+    with pytest.warns(jaxreg.JaxregWarning, match="dropped 2 of 200 rows"):
+        table = jaxreg.inference("y ~ z", frame, "cluster", clusters="g", sample_weight="w")
+    assert_allclose(table.estimates, smf.wls("y ~ z", TRAIN[2:], weights=TRAIN.x[2:]).fit().params)
+
+
 def test_a_large_factor_is_never_dense():
     n, random = 30_000, np.random.default_rng(1)
     frame = pl.DataFrame({"g": random.integers(1200, size=n), "x": random.normal(size=n), "e": random.normal(size=n)})
@@ -178,6 +185,7 @@ def test_a_large_factor_is_never_dense():
         ("y ~ 1", "no term"),
         ("y ~ log(poly(x, 2))", "several columns"),
         ("y ~ poly(year, 4)", "less than the number of different values"),
+        ("y ~ bs(x, knots=[500])", "between the bounds"),
         ("scale(y) ~ x", "cannot be a target"),
         ("y ~ poly(x, 1000000)", "degree of poly"),
         ("y ~ bs(x, df=1000000000)", "df of bs"),

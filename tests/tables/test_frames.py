@@ -90,6 +90,12 @@ def test_whole_numbers_sort_as_numbers_and_text_of_digits_is_a_category():
         assert jaxreg.ols(frame, y).feature_names == ("c=9", "c=10", "c=100")
 
 
+def test_a_few_numbers_beside_other_text_are_a_category_but_many_are_a_mistake():
+    assert jaxreg.ols(pd.DataFrame({"rooms": ["1", "2", "3+"] * 30}), y).feature_names == ("rooms=2", "rooms=3+")
+    with pytest.raises(ValueError, match=r"^X, row 89, column 'x': 'lots' is not a number. Convert the column"):
+        jaxreg.ols(pd.DataFrame({"x": [*map(str, range(89)), "lots"]}), y)
+
+
 def test_without_an_intercept_the_first_category_keeps_every_level():
     assert_allclose(jaxreg.ols(FRAME.town, y, fit_intercept=False).coef, pd.Series(y).groupby(FRAME.town).mean())
 

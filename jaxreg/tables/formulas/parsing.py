@@ -10,12 +10,11 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, Token
 
 from jaxreg.tables.formulas.expressions import Declared, read_variable
-from jaxreg.tables.formulas.steps import STATEFUL, Step, columns_in
+from jaxreg.tables.formulas.steps import MAX_ORDER, STATEFUL, Step, columns_in
 from jaxreg.tables.sources.names import Header
 
 MAX_LENGTH = 50_000
 MAX_PRODUCTS = 100_000  # of two terms, in expanding one formula
-MAX_ORDER = 8  # variables in one interaction
 _COPIES_PER_PRODUCT = 30  # of a term into a sum, which take as long as one product
 
 
@@ -60,9 +59,12 @@ def parse(text: str, header: Header, reserved: Collection[str] = (), only_target
         rest = [variables.add(Declared(x, [x])) for x in header.names if x not in taken] if "." in pieces else []
         parser = DefaultFormulaParser(operator_resolver=_BoundedOperators())
         found: Any = parser.get_terms(" ".join(pieces), context={"__formulaic_variables_available__": rest})
-    except (FormulaicError, SyntaxError, TypeError, StopIteration) as error:
-        cause = re.sub(r"\bv\d+\b", variables.text_of, str(error).partition("\n")[0]) or "a part of it is empty"
-        raise ValueError(f"cannot read the formula {text[:200]!r}: {cause.replace('`', chr(39))}") from None
+    except (FormulaicError, TypeError) as error:
+        cause = re.sub(r"\bv\d+\b", variables.text_of, str(error).partition("\n")[0])
+        cause = cause.replace("insuffient", "too few") if isinstance(error, FormulaicError) else "a part of it is empty"
+        raise ValueError(
+            f"cannot read the formula {text[:200]!r}: {re.sub('`([^`]+)`', lambda name: repr(name[1]), cause)}"
+        ) from None
 
     position = {stand_in: at for at, stand_in in enumerate(variables.by_stand_in)}
     factors = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in found.rhs]

@@ -11,6 +11,7 @@ from jaxreg.tables.messages import listed
 from jaxreg.tables.options import Options
 
 MAX_STEPS = 200
+MAX_ORDER = 8  # variables in one interaction
 _MAX_KNOTS = 100
 
 ELEMENTWISE: dict[str, np.ufunc] = {
@@ -180,6 +181,14 @@ def _stateful(step: Step, x: np.ndarray, learn: bool) -> np.ndarray:
     options: dict[str, Any] = step.options | ({"extrapolation": "extend"} if step.function == "bs" else {})
     if learn and step.function == "poly" and len(np.unique(x)) <= options.get("degree", 1):
         raise ValueError("the degree must be less than the number of different values")
+    if knots := options.get("knots"):  # formulaic's bs takes them on trust
+        options["knots"] = knots = sorted(knots)
+        low, high = (
+            options.get("lower_bound", x.min(initial=np.inf)),
+            options.get("upper_bound", x.max(initial=-np.inf)),
+        )
+        if learn and not low <= knots[0] <= knots[-1] <= high:
+            raise ValueError(f"the knots must lie between the bounds, {low:g} and {high:g}")
     if not learn and not step.state and not options.get("raw"):
         raise ValueError(f"{step.function} has lost what it learned in training")
     state: dict[str, Any] = dict(step.state)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.stored import stored
 from jaxreg.tables.cells.text import level_of
-from jaxreg.tables.formulas.steps import Expression, Levels, Value, columns_in, evaluate, require_well_formed
+from jaxreg.tables.formulas.steps import MAX_ORDER, Expression, Levels, Value, columns_in, evaluate, require_well_formed
 from jaxreg.tables.matrices import UNSEEN, Indicators, Part, Product
 from jaxreg.tables.options import Count
 
@@ -91,7 +91,9 @@ class Formula(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         products = [product for term in self.terms for product in term.products]
-        if not products or not all(x and all(0 <= at < len(self.variables) for at, _ in x) for x in products):
+        if not products or not all(
+            0 < len(x) <= MAX_ORDER and all(0 <= at < len(self.variables) for at, _ in x) for x in products
+        ):
             raise ValueError("the terms do not match the variables")
 
     @property

@@ -71,7 +71,10 @@ def _from_pandas(name: str, values: Any) -> pl.Series:
         return times.cast(pl.Date) if (times.dt.truncate("1d") == times).all() else times
     if values.dtype.kind == "m":
         return pl.Series(name, values.to_numpy("timedelta64[us]"))
-    codes, distinct = values.factorize()
+    try:
+        codes, distinct = values.factorize()
+    except (TypeError, NotImplementedError):
+        raise ValueError(f"column {name!r} holds lists or the like, not numbers, text or dates") from None
     column = _coded(name, list(map(str, distinct)), codes, pl.String())
     if distinct.inferred_type == "date":
         return column.str.slice(0, 10).str.to_date()

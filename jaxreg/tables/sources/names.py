@@ -8,7 +8,7 @@ from jaxreg.tables.messages import listed
 
 ROW_NAMES = "(row names)"
 MAX_COLUMNS = 50_000
-_INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__"}  # what R and pandas call their row labels
+_INDEX_NAMES = {"", "Unnamed: 0", "__index_level_0__", "__UNNAMED__0"}  # row labels, from R, pandas or a workbook
 
 
 def normalised(text: str) -> str:

@@ -10,7 +10,7 @@ import polars as pl
 
 from jaxreg.tables.options import Reading
 from jaxreg.tables.sources.delimited import DelimitedFile
-from jaxreg.tables.sources.headers import TrainingHeader
+from jaxreg.tables.sources.headers import TrainingHeader, positional_names
 from jaxreg.tables.sources.table import Part, Table
 from jaxreg.tables.sources.typed import TypedTable
 
@@ -42,21 +42,29 @@ def _open_file(path: Path, reading: Reading, training: TrainingHeader | None) ->
     if not path.is_file():
         raise ValueError(f"{path} is a pipe or a device; save the table to a file first")
     if path.suffix.lower() in _WORKBOOKS:
-        return _open_workbook(path)
+        return _open_workbook(path, reading, training)
     if path.suffix.lower() in (".parquet", ".pq"):
         return TypedTable(str(path), pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
     return DelimitedFile(path, reading, training)
 
 
-def _open_workbook(path: Path) -> Part:
+def _open_workbook(path: Path, reading: Reading, training: TrainingHeader | None) -> Part:
     """Its first sheet. Every row decides the types, or a cell unlike the first hundred would silently be a gap."""
     from fastexcel import FastExcelError
 
     try:
-        sheet = pl.read_excel(path.read_bytes(), infer_schema_length=None, drop_empty_cols=False)
+        sheet = pl.read_excel(
+            path.read_bytes(),
+            has_header=reading.header is not False,
+            infer_schema_length=None,
+            drop_empty_rows=False,
+            drop_empty_cols=False,
+        )
     except (FastExcelError, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{path} cannot be read: {str(error).partition(chr(10))[0]}") from None
-    return TypedTable(str(path), sheet)
+    if reading.header is False:
+        sheet.columns = positional_names(sheet.width, training)
+    return TypedTable(str(path), sheet, first_row=1 if reading.header is False else 2)
 
 
 def open_frame(frame: Any, reading: Reading, source: str = "the table", columns: Sequence[str] | None = None) -> Table:

@@ -17,8 +17,8 @@ class TypedTable:
     separator = None
     has_header, header_in_doubt = True, False
 
-    def __init__(self, source: str, frame: pl.LazyFrame | pl.DataFrame) -> None:
-        self.frame = frame
+    def __init__(self, source: str, frame: pl.LazyFrame | pl.DataFrame, first_row: int = 1) -> None:
+        self.frame, self._first_row = frame, first_row
         try:
             schema = frame.collect_schema()
         except pl.exceptions.PolarsError as error:
@@ -41,7 +41,7 @@ class TypedTable:
                 blocks = self.frame.collect_batches(chunk_size=block_rows)
             for cells in blocks:
                 cells.columns = self.header.names
-                yield cells, done + 1 + np.arange(cells.height), (done + cells.height) / max(total, 1)
+                yield cells, done + self._first_row + np.arange(cells.height), (done + cells.height) / max(total, 1)
                 done += cells.height
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"{self.header.source} cannot be read: {error}") from None

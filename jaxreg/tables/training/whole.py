@@ -56,6 +56,7 @@ class WholeTable(TrainingTable):
     """With a formula, rows with a gap are dropped, and splines and the like learn from the others.
 
     `weights` (n,) stand in for a column of them. A row whose weight is 0 is kept, but has no part in the encoding.
+    `other_gaps` (n,) are those of columns that the fit uses outside the formula, such as its clusters.
     """
 
     def __init__(
@@ -67,11 +68,13 @@ class WholeTable(TrainingTable):
         progress: ShowProgress | None = None,
         weights: np.ndarray | None = None,
         intercept: bool = True,
+        other_gaps: dict[str, np.ndarray] | None = None,
     ) -> None:
         super().__init__(table, options, progress, roles)
         self.parsed, self._weights = parsed and parsed._replace(intercept=parsed.intercept and intercept), weights
         self.intercept = self.parsed.intercept if self.parsed else intercept
         self.target = " + ".join(each.text for each in parsed.targets) if parsed else ""
+        self._other_gaps = other_gaps or {}
         self.gaps: dict[str, int] = {}  # how many rows lack each column of the formula
         self._left_out: dict[str, str] = {}
 
@@ -129,6 +132,7 @@ class WholeTable(TrainingTable):
         parsed = self._leave_out_unusable(parsed)
         gaps = {name: _gaps(values) for name, values in self._columns(raw, parsed.feature_columns).items()}
         gaps |= {name: _gaps(values) for name, values in self._columns(raw, parsed.target_columns).items()}
+        gaps = self._other_gaps | gaps
         self.gaps = dict(sorted(((x, int(gap.sum())) for x, gap in gaps.items() if gap.any()), key=lambda x: -x[1]))
         complete = ~np.logical_or.reduce(list(gaps.values()))
         self.scanner.dropped[GAP] = int((~complete).sum())
