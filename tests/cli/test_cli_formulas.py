@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+import xlsxwriter
 from cli_runner import fail, fit, predict, succeed
 from numpy.testing import assert_allclose
 
@@ -150,6 +151,14 @@ def test_a_workbook_is_read_as_its_csv(file):
     assert_allclose(predict(out, book), predict(out, file))
     book.write_text("x,y\n1,2\n")
     assert "t.xlsx cannot be read" in fail("fit", book, "--target", "y")
+
+
+def test_a_workbook_keeps_the_digits_of_numbers_among_text(tmp_path):
+    with xlsxwriter.Workbook(book := tmp_path / "t.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        for at, row in enumerate([("x", "y"), *((k * 1e-12, 3 * k) for k in range(150)), ("?", 1)]):
+            sheet.write_row(at, 0, row)
+    assert_allclose(fit(book, "--missing", "drop")["coef"]["x"], 3e12)
 
 
 def test_version():

@@ -1,5 +1,6 @@
 """From paths, globs or a data frame to a `Table`."""
 
+import functools
 import glob
 import os
 from collections.abc import Sequence
@@ -52,14 +53,15 @@ def _open_workbook(path: Path, reading: Reading, training: TrainingHeader | None
     """Its first sheet. Every row decides the types, or a cell unlike the first hundred would silently be a gap."""
     from fastexcel import FastExcelError
 
+    options: dict[str, Any] = {"infer_schema_length": None, "drop_empty_rows": False, "drop_empty_cols": False}
+    read = functools.partial(pl.read_excel, path.read_bytes(), has_header=reading.header is not False, **options)
     try:
-        sheet = pl.read_excel(
-            path.read_bytes(),
-            has_header=reading.header is not False,
-            infer_schema_length=None,
-            drop_empty_rows=False,
-            drop_empty_cols=False,
-        )
+        sheet = read()
+        # In a column that also holds text, such as ? for a gap, numbers come back as text with only nine decimals.
+        if mixed := [x.name for x in sheet if x.dtype == pl.String and x.cast(pl.Float64, strict=False).count()]:
+            for exact in read(schema_overrides=dict.fromkeys(mixed, pl.Float64))[mixed]:
+                lost = (exact != sheet[exact.name].cast(pl.Float64, strict=False)).fill_null(False)
+                sheet = sheet.with_columns(exact.cast(pl.String).zip_with(lost, sheet[exact.name]))
     except (FastExcelError, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{path} cannot be read: {str(error).partition(chr(10))[0]}") from None
     if reading.header is False:
