@@ -20,7 +20,7 @@ from jaxreg.tables.messages import listed, option
 from jaxreg.tables.model import FORMAT, VERSION, Model
 from jaxreg.tables.options import DataOptions
 from jaxreg.tables.sources.table import Table
-from jaxreg.tables.training.design import Arguments, Design, read_design
+from jaxreg.tables.training.design import Arguments, Design, InMemory, read_design
 from jaxreg.tables.training.table import TrainingTable
 from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
 
@@ -150,6 +150,8 @@ def _vmapped_path(lams: Any, l1_ratio: float, **data: Any) -> "jaxreg.Path":
 def compare(data: Prepared, options: CompareOptions) -> JobResult:
     training, design = data
     optimizers = msgspec.to_builtins(options.optimizers)
+    if options.is_robust and isinstance(design, InMemory) and design.is_sparse:  # descent on the rows needs them dense
+        design = InMemory(training, design.folds, may_be_sparse=False)
     can_draw = len(training.names) <= _DRAWN_FEATURES and options.most_steps <= _DRAWN_STEPS
     with progress("Comparing"), collected_warnings() as messages:
         comparison = jaxreg.compare(

@@ -118,6 +118,16 @@ def test_folds_seed_and_1se_are_those_of_python(file):
     assert result["lam"] > expected.lam_min
 
 
+def test_a_sparse_design_gives_the_fit_of_the_dense_one(file, monkeypatch):
+    flags = "y ~ x + C(firm)", "--clusters", "year", "--group", "town"
+    dense = by_formula(file, *flags)
+    monkeypatch.setattr("jaxreg.tables.matrices._SPARSE_FROM_CELLS", 0)
+    sparse = by_formula(file, *flags)
+    assert sparse["rmse"] == pytest.approx(dense["rmse"], rel=1e-8)
+    assert sparse["inference"]["t"] == pytest.approx(dense["inference"]["t"], rel=1e-8)
+    succeed("compare", file, "--formula", "y ~ x + C(firm)", "--model", "huber", "--optimizers", "lbfgs")
+
+
 def test_a_report_of_a_formula_without_an_intercept(file):
     flags = "--model", "huber", "--cov", "HC1", "--report", file.with_name("r.html")
     out = succeed("fit", file, "--formula", "y ~ poly(x, 2, raw=True) - 1", *flags).out

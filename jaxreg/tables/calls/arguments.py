@@ -16,6 +16,7 @@ from jaxreg.tables.calls.reading import read_frame, read_targets
 from jaxreg.tables.sources.frames import Frame
 
 Arguments = dict[str, Any]
+_MAY_BE_TRACED = ("y", "sample_weight", "lam", "lams", "l1_ratio", "q")
 
 
 def as_arrays(given: Arguments, parameters: Collection[str]) -> Arguments:
@@ -45,9 +46,7 @@ def as_arrays(given: Arguments, parameters: Collection[str]) -> Arguments:
 
     intercept = require_flag(given.get("fit_intercept", True), "fit_intercept")
     training = read_frame(frame, formula, reserved, given.get("sample_weight"), intercept)
-    # Only the dense form can be traced, or cut into windows and groups.
-    dense = is_traced(given.get("y"), given.get("sample_weight"), given.get("lam")) or "window" in parameters
-    X = training.encode.features(training.raw, may_be_sparse=not (dense or "groups" in parameters))
+    X = training.encode.features(training.raw, may_be_sparse=_takes_sparse(given, parameters))
     names = FeatureNames(training.names, training.encoding)
     if training.parsed:
         targets = tuple(each.text for each in training.parsed.targets)
@@ -65,6 +64,14 @@ def as_arrays(given: Arguments, parameters: Collection[str]) -> Arguments:
     if "terms" in parameters and given.get("terms") is None:
         given["terms"] = training.encoding.terms()
     return given | {"X": labelled(X, names)}
+
+
+def _takes_sparse(given: Arguments, parameters: Collection[str]) -> bool:
+    """Windows, groups, traced calls, and descent on the rows themselves all need a dense X."""
+    descends = not {"optimizer", "optimizers"}.isdisjoint([*parameters, *given])
+    if descends and (given.get("loss") is not None or given.get("batch_size") is not None):
+        return False
+    return {"window", "groups"}.isdisjoint(parameters) and not is_traced([given.get(x) for x in _MAY_BE_TRACED])
 
 
 def _take_named_columns(given: Arguments, frame: Frame) -> list[str]:

@@ -28,10 +28,9 @@ from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
 
 
 def read_frame(frame: Frame, formula: str | None, reserved: list[str], weights: Any, intercept: bool) -> WholeTable:
-    """Learn the encoding, and warn of whatever was left out or assumed."""
-    parsed = (
-        None if formula is None else read_formula(frame.header, DataOptions(formula=formula, clusters=(*reserved,)))
-    )
+    """Learn the encoding, and warn of what was left out or assumed. Other options have taken the `reserved` columns."""
+    options = DataOptions(formula=formula, clusters=tuple(reserved))
+    parsed = None if formula is None else read_formula(frame.header, options)
     names = parsed.target_columns + parsed.feature_columns if parsed else frame.header.names
     cells = frame.to_polars(name for name in names if parsed or name not in reserved)
     if not cells.height:

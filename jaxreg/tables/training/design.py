@@ -20,13 +20,13 @@ Arguments = dict[str, Any]  # X, y, sample_weight and fit_intercept, for any of 
 
 
 class InMemory:
-    """For small tables, where the rows give least squares its last digits, for wide ones, and for other losses."""
+    """For small tables, whose rows give least squares its last digits; wide or sparse ones; and other losses."""
 
-    def __init__(self, training: TrainingTable, folds: FoldPlan) -> None:
+    def __init__(self, training: TrainingTable, folds: FoldPlan, may_be_sparse: bool = True) -> None:
         raw = np.concatenate(list(training.raw_blocks()), axis=1)
         self.folds, self.n_rows, self.names = folds, training.n_rows, training.names
-        self._rows, self._labels = training.encode(raw, may_be_sparse=True), folds.labels(raw, 0, self.n_rows)
-        self._options = {"fit_intercept": training.intercept}
+        self._rows, self._labels = training.encode(raw, may_be_sparse), folds.labels(raw, 0, self.n_rows)
+        self._options, self.is_sparse = {"fit_intercept": training.intercept}, not isinstance(self._rows.X, np.ndarray)
         self.x_sd, self.y_sd = _column_sds(self._rows)
 
     def all_rows(self) -> Arguments:
@@ -60,7 +60,7 @@ class InMemory:
 
     def _take(self, folds: Sequence[int]) -> EncodedRows:
         (X, y, weights), inside = self._rows, np.isin(self._labels, folds)
-        X = X.T.compress(inside, axis=1).T if isinstance(X, np.ndarray) else X[inside]
+        X = X[inside] if self.is_sparse else X.T.compress(inside, axis=1).T
         return EncodedRows(X, y[inside], None if weights is None else weights[inside])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace as with_options
 
 from jaxreg.tables.encoding import Encoding
-from jaxreg.tables.formulas.steps import Levels, Value
+from jaxreg.tables.formulas.steps import Levels, Value, columns_in
 from jaxreg.tables.matrices import MAX_CELLS
 from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.options import DataOptions
@@ -26,6 +26,7 @@ GAP = "a gap in a column of the formula"
 
 
 def read_formula(header: Header, options: DataOptions) -> "ParsedFormula":
+    """Its `.` leaves out the row names, and the columns that other options take."""
     from jaxreg.tables.formulas.parsing import parse  # formulaic takes half a second to load
 
     others = filter(None, (options.weights, options.group))
@@ -41,9 +42,7 @@ def formula_roles(table: Table, options: DataOptions, parsed: "ParsedFormula", a
     columns = dict.fromkeys(parsed.target_columns + parsed.feature_columns)
     used = [*parsed.targets, *(parsed.variables[at] for at in {at for term in parsed.terms for at in term})]
     # A column that is only ever inside C() is read as text, so that 007 and 7A are levels as they stand.
-    otherwise = {
-        x for each in used if not (each.categorical and each.column) for x in each.expression if type(x) is str
-    }
+    otherwise = {x for each in used if not (each.categorical and each.column) for x in columns_in(each.expression)}
     categorical = (*options.categorical, *(name for name in columns if name not in otherwise))
     numeric = tuple(name for name in table.header.find_all(options.numeric) if name in otherwise)
     changes = {"target": None, "features": tuple(columns), "drop": (), "categorical": categorical, "numeric": numeric}
@@ -86,7 +85,8 @@ class WholeTable(TrainingTable):
             if not complete.all():
                 self._count(raw := raw.compress(complete, axis=1))
                 self._leave_out_unusable(self.parsed)
-        self.raw, self.complete, self._kept = raw, complete, [raw]
+        self.raw, self._kept = raw, [raw]
+        self.complete = complete  # with a formula, which of the rows that were read are in `raw`
         self.encoding = self._with_formula(self.parsed) if self.parsed else self.statistics.encoding(self.intercept)
         yield from ()
 
@@ -160,10 +160,8 @@ class WholeTable(TrainingTable):
         return self.parsed
 
     def _columns(self, raw: np.ndarray, names: list[str]) -> dict[str, Value]:
-        rows, codes = (
-            dict(zip([*self.scanner.numbers, *self.scanner.codes], raw[FIRST_COLUMN:], strict=True)),
-            self.scanner.codes,
-        )
+        codes = self.scanner.codes
+        rows = dict(zip([*self.scanner.numbers, *codes], raw[FIRST_COLUMN:], strict=True))
         return {x: Levels(rows[x].astype(int), list(codes[x])) if x in codes else rows[x] for x in names}
 
     def _with_formula(self, parsed: "ParsedFormula") -> Encoding:
