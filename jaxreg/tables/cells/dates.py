@@ -10,6 +10,8 @@ _DATE = (
     r"(?:,?[ T](?<h>[01]?[0-9]|2[0-3]):(?<m>[0-5][0-9])(?::(?<s>[0-6][0-9](?:\.[0-9]+)?)?)?"
     r" ?(?<half>[AaPp][Mm])? ?(?:Z|UTC|(?<zone_h>[-+][0-9]{2}):?(?<zone_m>[0-9]{2})?)?)?$"
 )
+# Trying every format is slow, and most labels with digits, such as "room 12", do not even start as a date can.
+_START = r"(?i)^\W*([0-9]|q|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
 _SHORT_MONTH = r"^(\pL{3,9})[-/]([0-9]{2})$"  # Jan-14, as spreadsheets write January 2014
 _PERIODS = {"q-1": "jan", "q-2": "apr", "q-3": "jul", "q-4": "oct", "-m-": "-"}  # 2014Q1 and 2014M01
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
@@ -22,7 +24,7 @@ _DAY_FORMATS: dict[DateOrder, tuple[str, ...]] = {
 
 def are_dates(text: pl.Series, fraction: float = 0.5) -> bool:
     """Whether more than `fraction` of the cells are dates."""
-    if text.str.contains("[0-9]{2}").sum() <= fraction * len(text):
+    if (text.str.contains("[0-9]{2}") & text.str.contains(_START)).sum() <= fraction * len(text):
         return False
     month, year = text.str.extract_groups(_SHORT_MONTH).struct.unnest().drop_nulls()
     if year.n_unique() > 2 * month.n_unique() and year.is_between(pl.lit("01"), pl.lit("31")).all():

@@ -38,4 +38,9 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
 
 
 def _sample(column: pl.Series) -> pl.Series:
-    return stripped(as_text(column, f"leave it out with {option('drop')}")).drop_nulls().head(SAMPLE_CELLS)
+    """The first cells that have a value."""
+    for cells in column.head(2 * SAMPLE_CELLS), column:
+        text = stripped(as_text(cells, f"leave it out with {option('drop')}")).drop_nulls()
+        if len(text) >= SAMPLE_CELLS or len(cells) == len(column):
+            break
+    return text.head(SAMPLE_CELLS)
