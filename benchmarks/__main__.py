@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import many, memory, nist, robust, speed, startup, streaming, traced, transforms, untuned
+from benchmarks.groups import many, memory, nist, robust, speed, startup, streaming, structured, traced, transforms, untuned
 from benchmarks.report import FLOOR_MARGIN, Table, Unmeasured
 
 GROUPS = {
@@ -41,6 +41,8 @@ GROUPS = {
     "many": many.cases,
     "robust": robust.cases,
     "robust-untuned": robust.untuned,
+    "structured": structured.cases,
+    "structured-untuned": structured.untuned,
 }
 
 METHOD = f"""\

@@ -5,19 +5,29 @@ import numpy as np
 from benchmarks.data import Data
 
 
-def duality_gap(data: Data, lams: np.ndarray, coef: np.ndarray) -> float:
-    """The lasso's worst gap over λ and targets, as a share of the null model's loss. `coef` is (L, [k,] p)."""
+def block_norms(values: np.ndarray, size: int) -> np.ndarray:
+    """(L, p / size) for `values` (L, k, p): the norm over all targets of each run of `size` columns."""
+    return np.sqrt((values.reshape(*values.shape[:2], -1, size) ** 2).sum((1, 3)))
+
+
+def duality_gap(data: Data, lams: np.ndarray, coef: np.ndarray, size: int = 1, jointly: bool = False) -> float:
+    """The worst gap over λ and targets, as a share of the null model's loss. `coef` is (L, [k,] p).
+
+    It is the lasso's, or that for groups of `size` columns; `jointly` makes the targets one problem.
+    """
     coef = np.asarray(coef, float).reshape(len(lams), -1, data.X.shape[1])
-    w, gaps = data.shares, []
-    for y, beta in zip(data.targets.T, coef.swapaxes(0, 1), strict=True):
-        residual = y[:, None] - data.Z @ beta.T
-        residual -= w @ residual  # the intercept, where Z is sparse and so not centred
-        squares = np.einsum("i,il,il->l", w, residual, residual)
-        residual *= w[:, None]
-        shrink = lams / np.maximum(abs(data.Z.T @ residual).max(0), lams)  # makes the dual point feasible
-        primal = squares / 2 + lams * abs(beta).sum(1)
-        dual = shrink * (y @ residual) - shrink**2 * squares / 2
-        gaps.append((primal - dual) / (w @ y**2 / 2))
+    w, weights, gaps = data.shares, lams * size**0.5, []
+    for chosen in [slice(None)] if jointly else [slice(j, j + 1) for j in range(coef.shape[1])]:
+        y, beta = data.targets.T[chosen], coef[:, chosen]
+        residual = y - (data.Z @ beta.reshape(-1, beta.shape[-1]).T).T.reshape(len(lams), *y.shape)
+        residual -= (residual @ w)[..., None]  # the intercept, where Z is sparse and so not centred
+        squares = (residual**2 @ w).sum(1)
+        residual *= w
+        correlations = (data.Z.T @ residual.reshape(-1, len(w)).T).T.reshape(beta.shape)
+        shrink = weights / np.maximum(block_norms(correlations, size).max(1), weights)  # makes the dual point feasible
+        primal = squares / 2 + weights * block_norms(beta, size).sum(1)
+        dual = shrink * (y * residual).sum((1, 2)) - shrink**2 * squares / 2
+        gaps.append((primal - dual) / ((y**2 @ w).sum() / 2))
     return float(np.max(gaps))
 
 

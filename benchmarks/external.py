@@ -1,6 +1,6 @@
 """Peers that live in another process, and time themselves there: start-up and I/O are not counted.
 
-A worker is given a folder of raw float64 files (Z by columns, y, lams, folds) and prints "ready". To each line
+A worker is given a folder of raw float64 files (Z by columns, y, lams, folds, size) and prints "ready". To each line
 "path TOL" or "cv TOL" it answers with the seconds taken, having written the file `answer`.
 """
 
@@ -21,9 +21,9 @@ WORKERS = Path(__file__).parent / "workers"
 
 
 class Worker:
-    def __init__(self, name: str, interpreter: str | None, script: str, data: Data, lams: np.ndarray) -> None:
+    def __init__(self, name: str, interpreter: str | None, script: str, data: Data, lams: np.ndarray, group_size: int = 1) -> None:
         self.name, self.interpreter, self.script = name, interpreter, WORKERS / script
-        self.arrays = {"Z": data.Z.T, "y": data.targets, "lams": lams, "folds": data.folds}
+        self.arrays = {"Z": data.Z.T, "y": data.targets, "lams": lams, "folds": data.folds, "size": group_size}
 
     def contender(self, work: str) -> Contender:
         name = self.name if work == "path" else f"{work}.{self.name}"

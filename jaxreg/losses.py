@@ -24,7 +24,7 @@ from jaxreg.core.linalg import sd_from
 from jaxreg.data.moments import measure
 from jaxreg.data.rows import Rows
 from jaxreg.penalties.base import Penalty
-from jaxreg.penalties.regulariser import read_regulariser
+from jaxreg.penalties.reading import read_regulariser
 from jaxreg.prediction import predict
 from jaxreg.results import Fit, Params
 
@@ -275,7 +275,7 @@ def elastic_net(
         scales = _column_sd(X, weights, fit_intercept) if standardize else 1
     else:
         scales = _read(in_column_order(standardize, names, "standardize"), "standardize", (p,), X)
-    regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, False, X.dtype).scaled(factor, factor)
+    regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, X.dtype, p, names).scaled(factor, factor)
 
     coef = _like(model.coef, X)
     objective = _mean(SQUARED.value(predict(model, X), y), weights).sum() + lam * regulariser.value(coef * scales).sum()

@@ -12,7 +12,8 @@ from jaxreg.core.arrays import Array, Number
 from jaxreg.core.execution import precise
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.l1 import soft_threshold
-from jaxreg.penalties.regulariser import Regulariser, read_regulariser
+from jaxreg.penalties.reading import read_regulariser
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Params
 
 if TYPE_CHECKING:  # optax is slow to import, and `soft_threshold` does not need it
@@ -58,6 +59,15 @@ def proximal(
     >>> state.solution.tolist()
     [2.0, 0.0]
     """
+    return with_regularisers(optimizer, lambda params: _regularisers_like(params, l1, penalty), step_size)
+
+
+def with_regularisers(
+    optimizer: "optax.GradientTransformation",
+    regularisers_for: Callable[[Any], Any],
+    step_size: Number | Callable[[Array], Number],
+) -> "optax.GradientTransformationExtraArgs":
+    """`proximal`, given what puts a `Regulariser` in the place of each leaf of the parameters."""
     import optax
 
     inner = optax.with_extra_args_support(optimizer)
@@ -69,7 +79,7 @@ def proximal(
     def update(grads: Any, state: ProximalState, params: Any = None, **extra: Any) -> tuple[Any, ProximalState]:
         if params is None:
             raise ValueError("proximal needs the parameters: call update(grads, state, params)")
-        regularisers = regularisers_like(params, l1, penalty)
+        regularisers = regularisers_for(params)
         t = step_size(state.count) if callable(step_size) else step_size
         solution = optax.tree.cast_like(proximal_point(params, grads, regularisers, t), params)
         if searches_lines(state.inner) and "value_fn" in extra:
@@ -89,12 +99,12 @@ def proximal_point(params: Any, grads: Any, regularisers: Any, step_size: Number
     return jax.tree.map(lambda x, g, each: each.proximal_step(x, g, step_size), params, grads, regularisers)
 
 
-def regularisers_like(params: Any, l1: Any, penalty: Penalty | None) -> Any:
+def _regularisers_like(params: Any, l1: Any, penalty: Penalty | None) -> Any:
     """A `Regulariser` in the place of each leaf of `params`."""
 
     def for_leaf(x: Array, weight: Number, penalty: Penalty | None) -> Regulariser:
-        dtype = jnp.result_type(x)
-        return read_regulariser(penalty, jnp.broadcast_to(jnp.asarray(weight, dtype), jnp.shape(x)), 0, False, dtype)
+        weights = jnp.broadcast_to(jnp.asarray(weight, jnp.result_type(x)), jnp.shape(x))
+        return read_regulariser(penalty, weights, 0, weights.dtype, jnp.atleast_1d(weights).shape[-1])
 
     if jax.tree.structure(l1) != jax.tree.structure(params):  # type: ignore[operator]
         l1 = Params(l1, np.zeros(())) if isinstance(params, Params) else jax.tree.broadcast(l1, params)
@@ -121,7 +131,7 @@ def _envelope(smooth: Callable[[Any], Array], regularisers: Any, t: Number) -> C
         value, grads = jax.value_and_grad(smooth)(params)
         best = lax.stop_gradient(proximal_point(params, grads, regularisers, t))
         gain = sum(jax.tree.leaves(jax.tree.map(model, params, grads, regularisers, best)))
-        penalised = sum(jax.tree.leaves(jax.tree.map(lambda _, each: each.l1.sum(), params, regularisers))) > 0
+        penalised = sum(jax.tree.leaves(jax.tree.map(lambda _, each: each.is_nonsmooth(), params, regularisers))) > 0
         return value + jnp.where(penalised, gain, 0).astype(value.dtype)
 
     return envelope

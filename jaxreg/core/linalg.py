@@ -50,6 +50,19 @@ def solve_triangle(triangle: Array, rhs: Array, transpose: bool = False) -> Arra
     return np.concatenate([solve_triangle(first, rhs[:half] - corner @ bottom), bottom])
 
 
+def inverse_cholesky(matrix: Array) -> Array:
+    """Lower triangular R with RᵀR = matrix⁻¹; NaN if that is not positive definite."""
+    if namespace(matrix) is jnp or len(matrix) <= _LEAF:
+        return solve_triangle(cholesky(matrix), namespace(matrix).eye(len(matrix), dtype=matrix.dtype)).T
+    # By halves nearly all the work is in matrix products, which NumPy does far faster than it inverts.
+    half, root = len(matrix) // 2, np.zeros_like(matrix)
+    root[:half, :half] = first = inverse_cholesky(matrix[:half, :half])
+    corner = matrix[half:, :half] @ first.T
+    root[half:, half:] = second = inverse_cholesky(matrix[half:, half:] - corner @ corner.T)
+    root[half:, :half] = second @ (-corner @ first)
+    return root
+
+
 def solve_factored(triangle: Array, rhs: Array) -> Array:
     """(TᵀT)⁻¹·rhs."""
     return solve_triangle(triangle, solve_triangle(triangle, rhs, transpose=True))

@@ -19,6 +19,7 @@ from jaxreg.data.inputs import check_moments, require_square_fits
 from jaxreg.data.moments import Moments, least_variance
 from jaxreg.data.reduction import factor_of, moments_of
 from jaxreg.data.rows import Rows, RowVector
+from jaxreg.penalties.bounds import Bounds
 from jaxreg.penalties.regulariser import Regulariser
 
 
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     names: Names
     included: Array | None = None  # (p,) False where an infinite `penalty_factor` leaves the column out
     penalty_matrix: Array | None = None  # (m, p) D, if the penalty is ‖D·coef‖²/2
+    bounds: Bounds | None = None  # in the user's units
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class Sample:
 
     def detached(self) -> tuple[Any, Callable[[Any], "Sample"]]:
         """Its tracers, without derivatives, and what makes the sample again from them, as a batching rule needs."""
-        names = "scales", "penalty_factor", "included"
+        names = "scales", "penalty_factor", "included", "bounds"
         options = {name: getattr(self.settings, name) for name in names}
         if not in_jax(self.rows, self.centred, options):
             return None, lambda _: self
@@ -241,7 +243,18 @@ class Sample:
 
     def weighted(self, regulariser: Regulariser) -> Regulariser:
         """A call's regulariser, with the weight of each of these columns. It has yet to be scaled by λ."""
-        return regulariser.scaled(self.l1_weights, self.l2_weights)
+        weighted = regulariser.scaled(self.l1_weights, self.l2_weights)
+        return weighted if weighted.bounds is None else weighted.with_bounds(self._bounds)
+
+    @property
+    def _bounds(self) -> Bounds | None:
+        return self.settings.bounds and self.settings.bounds.scaled(self.scale, self.varies)
+
+    @property
+    def null_variance(self) -> Array:
+        """(k,) the unit of a duality gap: the variance of y, and that of the terms which bounds keep from zero."""
+        bounds = self._bounds
+        return self.moments.yy if bounds is None else self.moments.yy + (bounds.clip(0 * self.scale) ** 2).sum()
 
     @property
     def may_have_free_columns(self) -> bool:
@@ -253,7 +266,7 @@ class Sample:
 
     def unscale(self, z: Array) -> tuple[Array, Array]:
         """`coef` (…, k, p) and `intercept` (…, k) in the user's units."""
-        coef = z / self.scale
+        coef = z / self.scale if self.settings.bounds is None else self.settings.bounds.snapped(z / self.scale)
         return coef, self.moments.y_mean - coef @ self.moments.x_mean
 
 

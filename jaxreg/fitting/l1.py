@@ -16,7 +16,7 @@ from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
 from jaxreg.solvers.proximal.path import solve_one
 
 
-@functools.partial(documented, lam=targets.LAM)
+@functools.partial(documented, lam=targets.LAM, bounds="x")
 @as_one_program
 @precise
 def elastic_net(
@@ -30,6 +30,7 @@ def elastic_net(
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     positive: bool = False,
+    bounds: Any = None,
     init: Params | Fit | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
@@ -53,7 +54,7 @@ def elastic_net(
     [1.0]
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
-    lam, regulariser = problem.lam(lam), problem.regulariser(l1_ratio, penalty, positive)
+    lam, regulariser = problem.lam(lam), problem.regulariser(l1_ratio, penalty, positive, bounds)
     options = problem.solver_options(tol, max_iter, init)
     if lam.ndim:
         return problem.deliver(targets.elastic_net(problem, regulariser, lam, method, options))
@@ -65,7 +66,7 @@ def elastic_net(
     return problem.deliver(grid.as_fit(problem, solutions, lams, route, options))
 
 
-@functools.partial(documented, lam=targets.LAM)
+@functools.partial(documented, lam=targets.LAM, bounds="x")
 def lasso(
     X: Any,
     y: Any = None,
@@ -76,6 +77,7 @@ def lasso(
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     positive: bool = False,
+    bounds: Any = None,
     init: Params | Fit | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,

@@ -51,7 +51,8 @@ def automatic_grid(sample: Sample, regulariser: Regulariser, count: int, route: 
         correlations, curvature = _at_null_model(sample, regulariser, route, options)
         xp, top = namespace(top, correlations, l1_ratio), top * curvature
     if not is_known_zero(l1_ratio):
-        if sample.may_have_free_columns and options.loss is None:
+        bounds = regulariser.bounds
+        if (sample.may_have_free_columns or (bounds and bounds.may_exclude_zero)) and options.loss is None:
             lams, points = solve_unpenalised(sample, regulariser, route, options)
             z = grid.from_points(sample, regulariser.with_weights(1, 0), lams, route, points).z[0]
             correlations = correlations - (

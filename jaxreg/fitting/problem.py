@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.checks.bounds import read_bounds
 from jaxreg.checks.frames import as_numbers
 from jaxreg.checks.labels import Names, describe_columns, in_column_order, require_same_order
 from jaxreg.checks.options import read_option, require_count, require_flag, split_infinite
@@ -16,7 +17,10 @@ from jaxreg.core.execution import is_compiling
 from jaxreg.data.inputs import read_table
 from jaxreg.data.sample import Sample, Settings
 from jaxreg.data.summary import Summary
-from jaxreg.penalties.regulariser import Regulariser, read_regulariser
+from jaxreg.penalties.bounds import Bounds
+from jaxreg.penalties.groups import Group
+from jaxreg.penalties.reading import read_regulariser
+from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.prediction import Centre, exact_in_float32
 from jaxreg.results import Fit, Params, named, with_sources
 from jaxreg.solvers.options import SolverOptions
@@ -58,11 +62,26 @@ class Problem:
             raise ValueError(f"lam must be one number{each}, but has shape {lam.shape}. For a grid, use `path`")
         return self.option(lam, "lam", lam.shape)
 
-    def regulariser(self, l1_ratio: Any, penalty: Any = None, positive: Any = False) -> Regulariser:
+    def regulariser(self, l1_ratio: Any, penalty: Any = None, positive: Any = False, bounds: Any = None) -> Regulariser:
+        """The sample learns of the bounds too, so that it can return coefficients exactly on them."""
         l1_ratio, positive = self.option(l1_ratio, "l1_ratio", most=1), require_flag(positive, "positive")
-        regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, positive, self.dtype)
+        settings, p = self.sample.settings, self.shape[1]
+        regulariser = read_regulariser(penalty, l1_ratio, 1 - l1_ratio, self.dtype, p, settings.names)
+        if isinstance(penalty, Group):
+            self.option(penalty.l1_share, "l1_share", most=1)
         self.traced |= penalty is not None and is_traced(regulariser.penalty)
-        return regulariser
+        if bounds is None and not positive:
+            return regulariser
+        lower, upper, usable = read_bounds(bounds, positive, settings.included, settings.names, p, self.dtype)
+        if usable is not True:
+            self.traced, self.valid = True, self.valid & usable
+        elif np.isinf([lower, upper]).all():
+            return regulariser
+        box = Bounds(lower, upper)
+        if type(regulariser) is Regulariser and not box.are_signs:
+            raise ValueError(f"with {type(penalty).__name__}, each bound must be 0 or None, and cannot be traced")
+        self.sample = replace(self.sample, settings=settings._replace(bounds=box))
+        return regulariser.with_bounds(box)
 
     def solver_options(self, tol: Any, max_iter: Any, init: Params | Fit | None = None) -> SolverOptions:
         return SolverOptions(self.option(tol, "tol"), require_count(max_iter, "max_iter"), self.start(init))

@@ -11,6 +11,7 @@ from jaxreg.checks.options import require_choice
 from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced
 from jaxreg.core.execution import has_cpu
 from jaxreg.fitting.problem import Problem
+from jaxreg.penalties.blocks import BlockRegulariser
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.options import MAX_ROBUST_SQUARE, MAX_SPARSE_SQUARE, Operand, RobustLoss, Route, Solver
 from jaxreg.solvers.proximal.fixed_set import capacity_for
@@ -31,7 +32,7 @@ _log = logging.getLogger("jaxreg")
 def is_ridge(regulariser: Regulariser, method: str, lam: Number = 1) -> bool:
     """Whether a closed form applies: the objective is known to be smooth, and no proximal solver was named."""
     require_choice(method, "method", PROXIMAL_METHODS)
-    return method == "auto" and not regulariser.positive and (is_known_zero(lam) or is_known_zero(regulariser.l1))
+    return method == "auto" and regulariser.bounds is None and (is_known_zero(lam) or is_known_zero(regulariser.l1))
 
 
 def for_closed_form(problem: Problem, lam: Number, method: str) -> Route:
@@ -110,6 +111,9 @@ def reduce_by_shorter_side(problem: Problem) -> None:
 
 def _proximal(problem: Problem, regulariser: Regulariser, method: str) -> Route:
     solver = _proximal_solver(problem, regulariser, method)
+    if solver == "admm":
+        on_host = not problem.traced and (problem.sample.rows is None or problem.sample.rows.on_host)
+        return _take(problem, solver, "gram" if not _has_no_gram(problem) else "working set" if on_host else "columns", method)
     return _take(
         problem, solver, _proximal_operand(problem, regulariser, solver), method if _is_l1(regulariser) else "fista"
     )
@@ -131,7 +135,11 @@ def _proximal_operand(problem: Problem, regulariser: Regulariser, solver: Solver
 
 def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) -> Solver:
     if method == "cd" and not _is_l1(regulariser):
-        raise ValueError(f'method="cd" is for the L1 norm alone: use "auto" with {type(regulariser.penalty).__name__}')
+        raise ValueError('method="cd" is for the L1 norm alone: use "auto" with this penalty')
+    if method == "auto" and isinstance(regulariser, BlockRegulariser):
+        return "admm"
+    if regulariser.couples_targets:
+        raise ValueError('method="fista" takes one target at a time: use "auto" with MultiTask')
     if method == "fista" or not _is_l1(regulariser):
         return "fista"
     rows = problem.sample.rows

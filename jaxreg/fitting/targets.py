@@ -26,6 +26,8 @@ def ridge(problem: Problem, lams: Array, method: str) -> Fit:
 
 
 def elastic_net(problem: Problem, regulariser: Regulariser, lams: Array, method: str, options: SolverOptions) -> Fit:
+    if regulariser.couples_targets:
+        raise ValueError("MultiTask penalises the targets together, so lam must be one number")
     route, solved = routes.for_grid(problem, regulariser, method), None
     if route.operand == "gram by target groups":  # a group shares its λ
         route = route._replace(operand="gram")

@@ -61,7 +61,7 @@ def attach(
     """
     operator, weighted = operator_of(sample), sample.weighted(regulariser)
     known = stop_gradient((jnp.asarray(z), jnp.asarray(sample.varies), jnp.broadcast_to(unique, len(lams))))
-    is_ridge = not regulariser.positive and is_known_zero(regulariser.l1)
+    is_ridge = regulariser.bounds is None and is_known_zero(regulariser.l1)
     if is_ridge and isinstance(operator, DenseColumns) and len(operator.row_weights) < len(sample.scale):
         columns, included = Columns(sample), sample.settings.included
         scale = sample.scale if included is None else jnp.where(included, sample.scale, jnp.inf)
@@ -193,12 +193,13 @@ def _over_lams(function: Callable[[Any], Array], arrays: tuple[Array, ...]) -> A
 @precise
 def _prox_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) -> Array:
     """For any penalty."""
+    times = jnp.vectorize(conditions.operator.times, signature="(p)->(p)")
 
     def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
         regulariser = conditions.regulariser.scaled(lam, lam)
 
         def step(z: Array) -> Array:
-            gradient = conditions.operator.times(z) + regulariser.l2 * z - xty
+            gradient = times(z) + regulariser.l2 * z - xty
             moved = regulariser.proximal_step(z, gradient * varies, lax.stop_gradient(1 / (1 + regulariser.l2)))
             return jnp.where(varies, moved, 0)
 
@@ -208,7 +209,7 @@ def _prox_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) 
 
 
 def _at_each_point(for_target: Callable[..., Array], conditions: _Conditions, z: Array, unique: Array) -> Array:
-    for_targets = jax.vmap(for_target, (0, 0, None, None))
+    for_targets = for_target if conditions.regulariser.couples_targets else jax.vmap(for_target, (0, 0, None, None))
     return _over_lams(lambda at: for_targets(at[0], conditions.xty, *at[1:]), (z, conditions.lams, unique))
 
 
@@ -217,10 +218,12 @@ def _at_each_point(for_target: Callable[..., Array], conditions: _Conditions, z:
 def _support_step(conditions: _Conditions, z: Array, varies: Array, unique: Array, triangle: Array | None) -> Array:
     """For the L1 norm. On the support, (G + l2)·z = xty − l1·sign(z): linear, so one step is exact to any order."""
     operator, regulariser = conditions.operator, conditions.regulariser
+    assert isinstance(regulariser, L1Regulariser)
 
     def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
         l1, l2 = lam * regulariser.l1, lam * regulariser.l2
-        support = (z != 0) | ((l1 == 0) & (not regulariser.positive) & (varies | (l2 > 0)))
+        (lower, upper), held = regulariser.limits(), regulariser.clip(z)  # on a bound, with that bound's derivative
+        support = ((z != 0) | ((l1 == 0) & (varies | (l2 > 0)))) & (z > lower) & (z < upper)
 
         def hessian(v: Array) -> Array:
             return jnp.where(support, operator.times(jnp.where(support, v, 0)) + l2 * v, v)
@@ -237,7 +240,11 @@ def _support_step(conditions: _Conditions, z: Array, varies: Array, unique: Arra
 
         # Of many solutions, the triangle picks that of least norm: linear in y, but not continuous in X.
         product = hessian(z) if triangle is None else nan_derivative_unless(unique, hessian(z))
-        residual = jnp.where(support, xty - l1 * jnp.sign(z), 0) - product
+        if regulariser.bounds is None:
+            residual = jnp.where(support, xty - l1 * jnp.sign(z), 0) - product
+        else:
+            held = jnp.where(support, 0, held)
+            residual = jnp.where(support, xty - l1 * jnp.sign(z) - operator.times(held), held) - product
         return z + lax.custom_linear_solve(hessian, residual - lax.stop_gradient(residual), invert, symmetric=True)
 
     return _at_each_point(for_target, conditions, z, unique)

@@ -6,7 +6,7 @@ from jaxreg.core.arrays import Array, Number
 
 Solver = Literal[
     "cholesky", "qr", "svd", "spectrum", "conjugate gradients", "cd", "fista", "cd or fista", "optax", "newton",
-    "interior point",
+    "interior point", "admm",
 ]  # fmt: skip
 Operand = Literal[
     "gram", "gram by target groups", "gram of columns", "kernel", "columns", "working set", "fixed working set", "rows"
@@ -29,7 +29,7 @@ class Route(NamedTuple):
     @property
     def escalates(self) -> bool:
         """Whether the solver may go on to QR if the data turns out to be ill-conditioned."""
-        return self.method == "auto"
+        return self.method == "auto" and self.solver != "admm"
 
     def __str__(self) -> str:
         return f"{self.solver} on {self.operand}"

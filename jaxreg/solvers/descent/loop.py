@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxreg.core.arrays import Array, Count, Flag, take
 from jaxreg.core.control import across_lanes, fall_back
-from jaxreg.prox import proximal, proximal_point, regularisers_like, searches_lines
+from jaxreg.prox import proximal_point, searches_lines, with_regularisers
 from jaxreg.results import Params
 from jaxreg.solvers.descent.objective import Examples, TrainingObjective, Verdict
 from jaxreg.solvers.descent.optimizers import OptimizerSpec, StepSizes
@@ -79,8 +79,7 @@ def build_optimizer(task: Task, spec: OptimizerSpec) -> optax.GradientTransforma
     if objective.is_smooth:
         return optimizer
     # With noisy gradients the threshold is biased in proportion to its step, so that decays too.
-    l1, penalty = objective.preconditioned_l1(), objective.regulariser.penalty
-    return proximal(optimizer, l1, task.step_sizes.schedule(), penalty=penalty)
+    return with_regularisers(optimizer, lambda _: objective.preconditioned_regularisers(), task.step_sizes.schedule())
 
 
 def take_steps(
@@ -147,11 +146,12 @@ def answer(task: Task, iterate: Params, grads: Params | None = None, steps: Coun
     """The point that an iterate stands for: with a penalty its proximal point, which has the exact zeros."""
     objective = task.objective
     if not objective.is_smooth:
-        regularisers = regularisers_like(iterate, objective.preconditioned_l1(), objective.regulariser.penalty)
+        regularisers = objective.preconditioned_regularisers()
         grads = jax.grad(objective.preconditioned)(iterate) if grads is None else grads
         sparse = proximal_point(iterate, grads, regularisers, task.step_sizes.full_step * task.step_sizes.fade(steps))
-        iterate = optax.tree.where(objective.regulariser.l1.any(), sparse, iterate)
-    return objective.preconditioner.point(iterate)
+        iterate = optax.tree.where(objective.regulariser.is_nonsmooth(), sparse, iterate)
+    point, bounds = objective.preconditioner.point(iterate), objective.regulariser.bounds
+    return point if bounds is None else point._replace(coef=bounds.snapped(point.coef))
 
 
 def _assess(

@@ -15,7 +15,7 @@ from jax import lax
 from jaxreg.core.arrays import Array, namespace
 from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.losses import SQUARED, Huber, Loss, Quantile
-from jaxreg.penalties.regulariser import Regulariser
+from jaxreg.penalties.regulariser import RIDGE, Regulariser
 from jaxreg.results import Params
 from jaxreg.solvers.operators import Operator
 from jaxreg.solvers.proximal.certificate import Objective
@@ -107,7 +107,7 @@ class TrainingObjective:
     regulariser: Regulariser  # with λ and the columns' weights
     least_curvature: Array  # see `Curvature`
     loss: Loss = field(metadata={"static": True})
-    is_smooth: bool = field(metadata={"static": True})  # whether `regulariser.l1` is known to be 0
+    is_smooth: bool = field(metadata={"static": True})  # whether there is known to be no L1 term and no bound
     optimum: Optimum | None = None
 
     def smooth(self, point: Params, batch: Examples | None = None) -> Array:
@@ -135,10 +135,12 @@ class TrainingObjective:
         """The smooth objective as the optimiser sees it."""
         return self.preconditioner.target_weight @ self.smooth(self.preconditioner.point(iterate), batch)
 
-    def preconditioned_l1(self) -> Params:
-        """The weights of the penalty on the iterate."""
-        scales = self.preconditioner.coef_scale * self.preconditioner.target_weight[:, None]
-        return Params(self.regulariser.l1[None] * scales, 0 * self.y_sd)
+    def preconditioned_regularisers(self) -> Any:
+        """The penalty and the bounds as they act on each part of the iterate."""
+        scale, bounds = self.preconditioner.coef_scale, self.regulariser.bounds
+        on_coef = self.regulariser.scaled(scale * self.preconditioner.target_weight[:, None], 0)
+        on_coef = on_coef.with_bounds(bounds and bounds.scaled(1 / scale, scale > 0))
+        return Params._make((on_coef, RIDGE.with_weights(0 * self.y_sd, 0)))
 
     def proximal_step(self, point: Params) -> Params:
         """From a point, not an iterate. The solution is its fixed point, which is what derivatives need."""
@@ -194,18 +196,15 @@ class TrainingObjective:
         bias_gradient = jnp.abs(gradient.intercept) * (scales.bias_scale > 0)
         bias_error = relative(jnp.maximum(bias_gradient - rounding, 0), self.y_sd)
         # ‖z − z*‖ ≤ ‖gradient‖ / least curvature, in the coordinates that give the Hessian a unit diagonal.
-        gradient_norm, length = jnp.sqrt(coef_gradient**2 @ (1 / (1 + l2))), jnp.sqrt(z**2 @ (1 + l2))
+        unheld = self.regulariser.less_multipliers(z, -coef_gradient)
+        gradient_norm, length = jnp.sqrt(unheld**2 @ (1 / (1 + l2))), jnp.sqrt(z**2 @ (1 + l2))
         measure = relative(gradient_norm, self.least_curvature * jnp.maximum(length, jnp.sqrt(eps) * self.y_sd))
         # A gradient lost in rounding, even one of exactly zero, passes only if the error that it may hide is small.
         passed = (measure <= error_tol) | ((gradient_norm <= rounding) & (measure <= MAX_ERROR))
         passed &= (eps <= MAX_ERROR * self.least_curvature) | (self.variance == 0)
         if not self.is_smooth:
-
-            def certify(z: Array, gradient: Array, xty: Array, variance: Array) -> tuple[Array, Array]:
-                return Objective(xty, variance, self.regulariser).certify(z, gradient - l2 * z + xty)
-
-            gap, least_tol = jax.vmap(certify)(z, coef_gradient, self.xty, self.variance)
-            measure, passed = optax.tree.where(
-                self.regulariser.l1.any(), (gap, least_tol <= gap_tol), (measure, passed)
-            )
+            product = coef_gradient - l2 * z + self.xty
+            gap, least_tol = Objective(self.xty, self.variance, self.regulariser).certify(z, product)
+            has_l1 = self.regulariser.l1.any()
+            measure, passed = jnp.where(has_l1, gap, measure), jnp.where(has_l1, least_tol <= gap_tol, passed)
         return Verdict(jnp.maximum(measure, bias_error).max(), (passed & (bias_error <= error_tol)).all())

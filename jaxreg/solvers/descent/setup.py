@@ -54,9 +54,12 @@ def set_up(
     holds_tracers: bool = False,
 ) -> tuple[TrainingObjective, StepSizes]:
     """`raw_mean` (p,) is the mean of X if the optimiser is to see the raw numbers. The objective keeps derivatives."""
-    is_smooth, is_squared = is_known_zero(lam) or is_known_zero(regulariser.l1), loss == SQUARED
+    is_smooth = regulariser.bounds is None and (is_known_zero(lam) or is_known_zero(regulariser.l1))
+    is_squared = loss == SQUARED
     regulariser = sample.weighted(regulariser.scaled(lam, lam))
     xty, variance, yy = sample.xty * sample.varies, sample.moments.yy, stop_gradient(sample.moments.yy)
+    if regulariser.couples_targets:  # their losses add up, so they must keep their relative sizes
+        yy = 0 * yy + yy.mean()
     y_sd = namespace(yy).where(yy > 0, yy, 1) ** 0.5
     examples = survey and survey.filler
     if survey is None and (batch_size or not is_squared):

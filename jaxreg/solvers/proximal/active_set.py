@@ -1,7 +1,7 @@
 """Active-set Newton steps by QR, for L1 fits on which descent stalls or the Gram matrix is too inexact.
 
 Each step factorises the columns of the support, and walks towards their minimum until a coefficient
-reaches zero. At a minimum, the worst violator joins. Nothing is squared, so this is as accurate as
+reaches zero or a bound. At a minimum, the worst violator joins. Nothing is squared, so this is as accurate as
 least squares by QR, and conditioning does not slow it. But each step costs a factorisation.
 """
 
@@ -17,7 +17,7 @@ from jaxreg.core.linalg import solve_triangle
 from jaxreg.core.loops import reductions
 from jaxreg.core.rank import arithmetic_noise, rank_noise
 from jaxreg.data.factor import triangularise
-from jaxreg.penalties.regulariser import Regulariser
+from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.solvers.columns import Columns, positions, scattered
 from jaxreg.solvers.proximal.certificate import negligible_gap
 from jaxreg.status import Status
@@ -60,7 +60,7 @@ class LeastSquares(NamedTuple):
     y: Array  # (k, m); (m,) for one target
     rss: Array  # (k,)
     variance: Array  # (k,) of y
-    regulariser: Regulariser
+    regulariser: L1Regulariser
     varies: Array  # (p,)
     noise: Array  # (p,) see `Sample.noise`
     tol: Number
@@ -78,7 +78,7 @@ class Points(NamedTuple):
 
 class _State(NamedTuple):
     z: Array
-    sign: Array  # (p,) nonzero on the support; a column that has just joined still has z = 0
+    sign: Array  # (p,) nonzero on the support; a column that has just joined is still on its breakpoint
     refused: Array  # (p,) joined, and had to leave at once
     redundant: Array  # (p,) of those, the ones that are sums of the support and no cheaper than it
     settled: Flag  # whether the last step ended at the minimum of its support, and nothing joined
@@ -131,7 +131,7 @@ def _complete(capacities: tuple[int, ...], problem: LeastSquares, points: Points
 def _solve(capacities: tuple[int, ...], problem: LeastSquares, start: Points, budget: Array) -> Points:
     xp, p = namespace(start.z), len(start.z)
     limit, nobody = start.n_iter + xp.minimum(budget, 8 * p + 50), xp.zeros(p, bool)
-    first = _State(start.z, xp.sign(start.z), nobody, nobody, np.False_, np.False_, start)
+    first = _State(start.z, xp.sign(start.z) * problem.regulariser.is_inside(start.z), nobody, nobody, np.False_, np.False_, start)
     step = functools.partial(_step, capacities, problem)
     return while_loop(lambda state: ~state.done & (state.result.n_iter < limit), step, first).result
 
@@ -209,19 +209,23 @@ def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> 
     l1, l2 = regulariser.l1, regulariser.l2
     xp, eps, place = namespace(z), float(np.finfo(z.dtype).eps), np.arange(len(z))
 
-    # Walk until a coefficient reaches zero. In a tie any may, on either side, and one that has just joined is first.
-    nonsmooth = (l1 > 0) | regulariser.positive
-    stops = xp.where(found.tie, absolute(found.move) > 0.01, nonsmooth & (found.move * sign < 0))
-    reach = xp.where(found.tie & (sign != 0) & (z == 0), 0, xp.where(stops, -z / found.move, np.inf))
+    # Walk until a coefficient reaches a breakpoint. In a tie any may, on either side; one that has just joined is first.
+    ahead, was_inside = regulariser.next_breakpoint(sign, found.move), regulariser.is_inside(z)
+    stop = xp.where(found.tie, regulariser.nearest_breakpoint(z), ahead)
+    moves = absolute(found.move) > xp.where(found.tie, 0.01, 0)
+    reach = xp.where(found.tie & (sign != 0) & ~was_inside, 0, xp.where(moves, (stop - z) / found.move, np.inf))
     first = abs(reach).argmin()
     blocked = found.dependent | (reach[first] < 1)
     length, leaves = xp.where(blocked, reach[first], 1), blocked & (place == first)
     new = z + length * found.move
-    new = xp.where(leaves | (nonsmooth & (new * sign < 0)), 0, new)
+    new = regulariser.clip(xp.where(leaves, stop, xp.where((l1 > 0) & (new * sign < 0), 0, new)))
 
     # After a full step the residual is a dual point for the support, so its correlations judge the other columns.
-    correlation, error = problem.design.correlate(found.dual), 4 * eps * xp.sqrt(found.size + found.step_size)
-    excess, allowed = regulariser.admissible(correlation) - l1, negligible_gap(z.dtype) * problem.variance
+    correlation = problem.design.correlate(found.dual) - l2 * z
+    error, allowed = 4 * eps * xp.sqrt(found.size + found.step_size), negligible_gap(z.dtype) * problem.variance
+    (lower, upper), above, below = regulariser.limits(), xp.where(z >= 0, 1, -1), xp.where(z > 0, 1, -1)  # the signs
+    upwards = xp.where(z < upper, correlation - l1 * above, -np.inf)
+    excess = xp.maximum(upwards, xp.where(z > lower, l1 * below - correlation, -np.inf))
     outside = problem.varies & (sign == 0)
     hidden = outside & (_most_gain(excess + error, l1, l2, found.objective) > allowed / 4)
     wanted = ~blocked & ~state.refused & (hidden | (outside & (excess > error)))
@@ -233,7 +237,7 @@ def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> 
         [new**2],
         [
             _most_gain(error * (sign != 0), l1, l2, found.objective),
-            (z == 0) != (new == 0),
+            (was_inside != regulariser.is_inside(new)) | (leaves & (new != z)),
             wanted,
             state.redundant & hidden,
         ],
@@ -254,7 +258,7 @@ def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> 
     turned_away = leaves & (length == 0)
     return _State(
         z=new,
-        sign=xp.where(joins, xp.where(regulariser.positive | (correlation >= 0), 1, -1), xp.sign(new)).astype(z.dtype),
+        sign=xp.where(joins, xp.where(upwards == excess, above, below), xp.sign(new) * regulariser.is_inside(new)).astype(z.dtype),
         refused=(state.refused & ~changed) | turned_away,
         redundant=(state.redundant & ~changed) | (turned_away & found.tie),
         settled=settled,

@@ -4,8 +4,9 @@ import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from jaxreg.core.arrays import Array, Number
+from jaxreg.core.arrays import Array, Number, absolute, namespace
 from jaxreg.core.loops import sum_of, totals
 from jaxreg.losses import SQUARED
 from jaxreg.penalties.regulariser import Regulariser
@@ -29,7 +30,7 @@ class Certificate(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """zᵀGz/2 − xtyᵀz + regulariser(z), for one target.
+    """zᵀGz/2 − xtyᵀz + regulariser(z), for one target, or for z (…, k, p) with a leading k on `xty` and `variance`.
 
     Methods take `product` = G·z, so they serve every operator.
     """
@@ -44,7 +45,7 @@ class Objective(NamedTuple):
 
     def rounding(self, z: Array) -> Array:
         """The error that rounding alone leaves in a correlation."""
-        return 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(self.variance) + sum_of(jnp.abs(z)))
+        return 2 * np.finfo(z.dtype).eps * (namespace(z).sqrt(self.variance) + sum_of(absolute(z)))
 
     def certify(self, z: Array, product: Array) -> Certificate:
         """The duality gap, and whether each column meets its KKT condition.
@@ -53,19 +54,24 @@ class Objective(NamedTuple):
         An unpenalised column passes only when it is orthogonal to the residual up to rounding, so
         there is nothing to project out. All of this takes G as exact: `verification` says when it is not.
         """
-        regulariser, correlation, rounding = self.regulariser, self.correlation(z, product), self.rounding(z)
+        xp, regulariser, rounding = namespace(z), self.regulariser, self.rounding(z)
+        correlation = regulariser.less_multipliers(z, whole := self.correlation(z, product))
         violation = regulariser.violation(z, correlation)
-        explained, penalty, aligned, unpenalised, failures, dual_norm = totals(
-            z * self.xty,
+        *sums, dual_norm = totals(
+            z * (self.xty + whole),
             regulariser.terms(z),
             z * correlation,
-            jnp.where(regulariser.l1 > 0, 0, violation**2),
-            (violation > KKT_SHARE * regulariser.l1_bound() + rounding).astype(z.dtype),
-            largest=regulariser.dual_terms(correlation, rounding),
+            xp.where(regulariser.l1 > 0, 0, violation**2),
+            (violation > KKT_SHARE * regulariser.l1_bound() + rounding[..., None]).astype(z.dtype),
+            largest=regulariser.dual_terms(correlation, rounding[..., None]),
         )
-        shrink, null_loss = 1 / jnp.maximum(dual_norm, 1), self.variance / 2
-        loss_gap = SQUARED.duality_gap(null_loss - (explained + aligned) / 2, shrink)
-        gap = jnp.abs(loss_gap + (penalty - shrink * aligned) + unpenalised / 2)
-        allowance = jnp.minimum(rounding**2 / (4 * jnp.finfo(z.dtype).eps), negligible_gap(z.dtype) * null_loss)
-        unit = jnp.where(null_loss > 0, null_loss, 1)
-        return Certificate(gap / unit, jnp.where(failures == 0, (gap - allowance) / unit, jnp.inf))
+        sums += [self.variance / 2, rounding**2]
+        if regulariser.couples_targets:
+            sums, dual_norm = [each.sum(-1, keepdims=True) for each in sums], dual_norm[..., :1]
+        explained, penalty, aligned, unpenalised, failures, null_loss, noise = sums
+        shrink = 1 / xp.maximum(dual_norm, 1)
+        loss_gap = SQUARED.duality_gap(null_loss - explained / 2, shrink)
+        gap = abs(loss_gap + (penalty - shrink * aligned) + unpenalised / 2)
+        allowance = xp.minimum(noise / (4 * np.finfo(z.dtype).eps), negligible_gap(z.dtype) * null_loss)
+        unit = xp.where(null_loss > 0, null_loss, 1)
+        return Certificate(gap / unit, xp.where(failures == 0, (gap - allowance) / unit, np.inf))

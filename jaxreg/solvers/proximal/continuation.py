@@ -124,7 +124,7 @@ def _point_by_point(
         # Between changes of sign the lasso is linear in λ, so extend the last segment.
         stride = jnp.where(lam_before > last_lam, jnp.minimum((last_lam - lam) / (lam_before - last_lam), 2), 0)
         guess = last + stride * (last - before_last)
-        guess = jnp.where(guess * last > 0, guess, 0)
+        guess = objective.regulariser.clip(jnp.where(guess * last > 0, guess, 0))
         here = objective._replace(regulariser=objective.regulariser.scaled(lam, lam))
         allowed = (schedule.max_iter - state.spent) * ~state.stalled
         z, certificate, n_iter = coordinate.solve(operator, here, guess, aim, jnp.minimum(allowed, stall_limit))

@@ -13,6 +13,8 @@ from jax import lax
 
 from jaxreg.core.arrays import Array
 from jaxreg.core.loops import at, put, totals
+from jaxreg.penalties.l1 import soft_threshold
+from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.solvers.operators import Gram, Operator
 from jaxreg.solvers.proximal.certificate import Certificate, Objective
 
@@ -96,23 +98,23 @@ def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, colum
     # Each turn applies the step found in the turn before. Reading and writing the cache in the
     # other order makes XLA copy it every time, which triples the cost.
     def turn(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        z, cache, j, step = carry
-        z, cache = put(z, j, at(z, j) + step), operator.add(cache, j, step)
+        z, cache, j, best, step = carry
+        z, cache = put(z, j, best), operator.add(cache, j, step)
         j = at(columns.order, jnp.minimum(i, 2 * columns.length - 2 - i))
         unpenalised = at(z, j) + at(objective.xty, j) - operator.entry(cache, j)
-        column = regulariser.with_weights(at(regulariser.l1, j), at(regulariser.l2, j))
-        best = column.prox(unpenalised, 1) / (1 + column.l2)
-        return z, cache, j, best - at(z, j)
+        column = regulariser.map_columns(lambda each: at(each, j))
+        best = column.clip(soft_threshold(unpenalised, column.l1) / (1 + column.l2))
+        return z, cache, j, best, best - at(z, j)
 
-    start = z, cache, jnp.int32(0), jnp.zeros((), z.dtype)
+    start = z, cache, jnp.int32(0), z[0], jnp.zeros((), z.dtype)
     return lax.fori_loop(jnp.int32(0), 2 * columns.length, turn, start)[:2]
 
 
 def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) -> tuple[Point, Point]:
-    """The best point in the plane of the sweep and the last step that changes no sign, and the whole step to it."""
+    """The best point in the plane of the sweep and the last step that passes no breakpoint, and the whole step to it."""
     sweep = jax.tree.map(jnp.subtract, swept, before)
     sign, regulariser = jnp.sign(swept.z), objective.regulariser
-    nonsmooth = (regulariser.l1 > 0) | regulariser.positive
+    assert isinstance(regulariser, L1Regulariser)
     downhill = objective.correlation(swept.z, swept.product) - regulariser.l1 * sign
     curved = last.product + regulariser.l2 * last.z
     ss, sl, ll, s_gain, l_gain, flips = totals(
@@ -121,7 +123,7 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
         last.z * curved,
         sweep.z * downhill,
         last.z * downhill,
-        largest=(nonsmooth & (sign != jnp.sign(before.z))).astype(sign.dtype),
+        largest=(regulariser.piece(swept.z) != regulariser.piece(before.z)).astype(sign.dtype),
     )
     determinant = ss * ll - sl**2
     planar = determinant > jnp.sqrt(jnp.finfo(sign.dtype).eps) * jnp.abs(ss * ll)
@@ -130,11 +132,12 @@ def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) 
     along_last = jnp.where(usable & planar, (l_gain * ss - s_gain * sl) / determinant, 0)
     move = jax.tree.map(lambda s, t: along_sweep * s + along_last * t, sweep, last)
 
-    overshoot = jnp.where(nonsmooth & (sign != 0), -move.z / swept.z, 0)  # above 1, the move crosses zero
+    stop = regulariser.next_breakpoint(sign, move.z)
+    overshoot = jnp.where(stop != swept.z, move.z / (stop - swept.z), 0)  # above 1, the move passes it
     size, worst = totals(jnp.abs(move.z), largest=overshoot)
     length = jnp.where(size > 0, 1 / jnp.maximum(worst, 1), 1)
     after = jax.tree.map(lambda start, step: start + length * step, swept, move)
-    after = after._replace(z=jnp.where(overshoot >= jnp.maximum(worst, 1), 0, after.z))
+    after = after._replace(z=jnp.where(overshoot >= jnp.maximum(worst, 1), stop, regulariser.clip(after.z)))
     conjugate = usable & (length == 1)
     return after, jax.tree.map(lambda s, m: jnp.where(conjugate, s + m, 0), sweep, move)
 

@@ -1,5 +1,6 @@
 """Hand problems to the compiled loop, in shapes and groups that spare compiles and calls."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -69,10 +70,11 @@ def _arguments(
     regulariser = objective.regulariser  # only the L1 norm is sure to accept extra columns
     if on_host and isinstance(operator, Gram) and isinstance(regulariser, L1Regulariser) and p < _PADDED_SIZES[-1]:
         size = next(size for size in _PADDED_SIZES if size >= p)
-        xty, l1, l2, start = (_padded(each, size) for each in (objective.xty, regulariser.l1, regulariser.l2, start))
+        pad = functools.partial(_padded, size=size)
         matrix = aligned_zeros((size, size), start.dtype)
         matrix[:p, :p] = operator.matrix
-        operator, objective = Gram(matrix), Objective(xty, objective.variance, regulariser.with_weights(l1, l2))
+        operator, objective = Gram(matrix), Objective(pad(objective.xty), objective.variance, regulariser.map_columns(pad))
+        start = pad(start)
     tol, top = (namespace(each).asarray(each, start.dtype) for each in (schedule.tol, schedule.top))
     schedule = Schedule(lams, aims, tol, top, np.int32(max_iter), np.int32(length))
     return operator, objective, schedule, start, np.int32(min(stall_limit, FOREVER))

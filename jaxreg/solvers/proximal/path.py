@@ -13,6 +13,7 @@ from jaxreg.core.arrays import Array, Number, is_traced, namespace, stop_gradien
 from jaxreg.core.control import each, sharing_work
 from jaxreg.data.sample import Sample
 from jaxreg.penalties.regulariser import Regulariser
+from jaxreg.solvers.admm import path as admm
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.operators import Gram
 from jaxreg.solvers.options import Route, SolverOptions
@@ -82,9 +83,10 @@ def _top_of_path(
     sample: Sample, regulariser: Regulariser, route: Route, options: SolverOptions
 ) -> tuple[PathSolution, Array]:
     regulariser = regulariser.with_weights(1, 0)
-    weights, variances = stop_gradient((sample.weighted(regulariser).l1_bound(), sample.moments.yy))
-    # No correlation exceeds the sd of y, so at this λ no penalised column can enter.
-    lams = (2 * variances.max() ** 0.5 / namespace(weights, variances).where(weights > 0, weights, np.inf).min())[None]
+    weights, variances = stop_gradient((sample.weighted(regulariser).l1_bound(), sample.null_variance))
+    # No correlation exceeds the length of the residuals, so at this λ no penalised column can enter.
+    length = 2 * (variances.sum() * (1 if regulariser.bounds is None else len(weights))) ** 0.5
+    lams = (length / namespace(weights, variances).where(weights > 0, weights, np.inf).min())[None]
     return _solve(sample, regulariser, Schedule(lams, 0 * lams, 0, 0, options.max_iter), route, None), lams
 
 
@@ -92,12 +94,14 @@ def _solve(
     sample: Sample, regulariser: Regulariser, schedule: Schedule, route: Route, start: Array | None
 ) -> PathSolution:
     """Every target along the schedule, as arrays of shape (length, k, …). `start` is in the user's units."""
-    objectives = Objective(sample.xty * sample.varies, sample.moments.yy, sample.weighted(regulariser))
+    objectives = Objective(sample.xty * sample.varies, sample.null_variance, sample.weighted(regulariser))
     if route.traced:
         objectives, schedule, start = stop_gradient((objectives, schedule, start))
     starts = 0 * objectives.xty if start is None else start * sample.scale * sample.varies
-    starts = namespace(starts).maximum(starts, 0) if regulariser.positive else starts
+    starts = objectives.regulariser.clip(starts)
 
+    if route.solver == "admm":
+        return admm.solve_path(sample, objectives, schedule, starts)
     if route.operand == "gram by target groups":
         solved = dispatch.solve_targets(Gram(sample.gram), objectives, schedule, starts, route)
     else:

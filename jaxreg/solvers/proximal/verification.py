@@ -65,7 +65,7 @@ def verified(
             budget = None
         else:  # a lasso with more columns in use than rows has no derivative, and never needs that many
             rank = stop_gradient(sample.moments.count) - sample.settings.fit_intercept
-            passed &= (stop_gradient(l1_ratio) < 1) | ((solved.z != 0).sum(-1) <= rank) | (budget == 0)
+            passed &= (stop_gradient(l1_ratio) < 1) | (weighted.is_inside(solved.z).sum(-1) <= rank) | (budget == 0)
     points = Points(solved.z, solved.gap, xp.where(passed, status, _VOID), solved.n_iter, xp.ones(passed.shape, bool))
     if budget is None:
         return points
@@ -81,7 +81,7 @@ def verified(
         (design, y, rss), judged = _design(sample, xp is np), points
         if rounding and xp is not np:  # on the host this was done in `_judge`
             judged = points._replace(status=xp.where(passed, _by_design(sample, rounding, design), _VOID))
-        problem = LeastSquares(design, y, rss, sample.moments.yy, weighted, sample.varies, sample.noise, options.tol)
+        problem = LeastSquares(design, y, rss, sample.null_variance, weighted, sample.varies, sample.noise, options.tol)
         arrays = stop_gradient((problem, _by_target(judged), lams, budget.T))
         return _by_target(active_set.complete(*arrays, is_lasso=is_known_zero(regulariser.l2)))
 
@@ -97,7 +97,7 @@ def _judge(sample: Sample, weighted: Regulariser, z: Array, lams: Array) -> tupl
         sample, z, lams[-1] * l1.min(where=sample.varies, initial=np.inf)
     ):
         return np.zeros(z.shape[:2], np.int32), None
-    arrays = z, sample.xty, sample.moments.yy, sample.varies, lams, l1, weighted.l2
+    arrays = z, sample.xty, sample.null_variance, sample.varies, lams, l1, weighted.l2
     _ = sample.by_columns or sample.gram  # cached here, since a tracer must not outlive the branch that made it
     rounding = _rounding(*stop_gradient(arrays))
     status = fall_back(rounding.has_weak.any(), lambda: _by_gram(sample, rounding), lambda: rounding.large * _VOID)
@@ -108,7 +108,7 @@ def _judge(sample: Sample, weighted: Regulariser, z: Array, lams: Array) -> tupl
 
 def _is_far_from_doubt(sample: Sample, z: Array, least_l1: Array) -> bool:
     """`_rounding` for the worst of everything at once, which settles nearly all float64 fits in a few operations."""
-    eps, negligible, variance = float(np.finfo(z.dtype).eps), negligible_gap(z.dtype), sample.moments.yy.tolist()
+    eps, negligible, variance = float(np.finfo(z.dtype).eps), negligible_gap(z.dtype), sample.null_variance.tolist()
     squares = float(np.vecdot(z, z).max())
     size = (squares * z.shape[-1]) ** 0.5 + max(variance) ** 0.5  # at least Σ|z| + sd(y), with no copy of z
     return 8 * eps * squares <= negligible * min(variance) and 4 * eps * size < least_l1 * negligible**0.5
@@ -174,7 +174,7 @@ def _verdicts(sample: Sample, rounding: _Rounding, examined: int, amplification:
     xp, eps = namespace(error), np.finfo(error.dtype).eps
     count, noise = reductions([weak.astype(error.dtype)], [weak * rank_noise(sample.noise, error.dtype)])
     resolved = (count <= examined) & (amplification * eps < _MOST_ERROR) & is_full_rank(amplification, noise)
-    hidden = error**2 * amplification > negligible_gap(error.dtype) * stop_gradient(sample.moments.yy)
+    hidden = error**2 * amplification > negligible_gap(error.dtype) * stop_gradient(sample.null_variance)
     return xp.where(large | (has_weak & (hidden | ~resolved)), _VOID, has_weak * otherwise)
 
 

@@ -86,15 +86,14 @@ def solve_path(columns: Columns, objective: Objective, schedule: Schedule, start
         """The λ below which each zero coefficient would move."""
         return regulariser.admissible(correlations) * per_lam
 
+    def of_set(vector: Array) -> Array:
+        return np.r_[vector[chosen.members], np.zeros(chosen.capacity - len(chosen.members))]
+
     def solve(points: slice, z: Array) -> PathSolution:
-        xty, l1, l2, z = (
-            np.r_[vector[chosen.members], np.zeros(chosen.capacity - len(chosen.members))]
-            for vector in (objective.xty, regulariser.l1, regulariser.l2, z)
-        )
         spent = int(solved.n_iter.sum()) if points.start <= len(approach) else 0
         part = Schedule(lams[points], aims[points], schedule.tol, 0, max(int(schedule.max_iter) - spent, 0))
-        restricted = objective._replace(xty=xty, regulariser=regulariser.with_weights(l1, l2))
-        found = dispatch.solve_path(chosen.operator, restricted, part, z, route)
+        restricted = objective._replace(xty=of_set(objective.xty), regulariser=regulariser.map_columns(of_set))
+        found = dispatch.solve_path(chosen.operator, restricted, part, of_set(z), route)
         return found._replace(z=found.z[:, : len(chosen.members)])
 
     trend: Array = np.zeros(p)  # of each correlation, for a unit of λ
