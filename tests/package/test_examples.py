@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import statsmodels.api as sm
 from problems import reference_ridge
+from scipy import optimize
 from sklearn.linear_model import Lasso
 from sklearn.metrics import r2_score
 
@@ -50,3 +51,12 @@ def test_learnt_penalties_single_out_the_noise_and_beat_any_one_penalty():
 def test_the_network_learns_through_its_ridge_head():
     script = run("ridge_head")
     assert script["loss_after"] < script["loss_before"] / 10
+
+
+def test_simplex_weights_match_a_constrained_solver():
+    script = run("simplex")
+    X, y = script["forecasts"], script["truth"]
+    constraints = {"bounds": [(0, 1)] * 5, "constraints": optimize.LinearConstraint(np.ones(5), 1, 1)}
+    expected = optimize.minimize(lambda w: np.mean((X @ w - y) ** 2), np.full(5, 0.2), tol=1e-14, **constraints).x
+    np.testing.assert_allclose(script["weights"], expected, atol=1e-4)
+    assert script["weights"][3] == 0
