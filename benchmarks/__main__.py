@@ -17,7 +17,21 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import many, memory, nist, robust, speed, startup, streaming, structured, traced, transforms, untuned
+from benchmarks.groups import (
+    clustered,
+    many,
+    memory,
+    nist,
+    robust,
+    smoothing,
+    speed,
+    startup,
+    streaming,
+    structured,
+    traced,
+    transforms,
+    untuned,
+)
 from benchmarks.report import FLOOR_MARGIN, Table, Unmeasured
 
 GROUPS = {
@@ -41,6 +55,8 @@ GROUPS = {
     "many": many.cases,
     "robust": robust.cases,
     "robust-untuned": robust.untuned,
+    "clustered": clustered.cases,
+    "smoothing": smoothing.cases,
     "structured": structured.cases,
     "structured-untuned": structured.untuned,
 }

@@ -21,7 +21,9 @@ WORKERS = Path(__file__).parent / "workers"
 
 
 class Worker:
-    def __init__(self, name: str, interpreter: str | None, script: str, data: Data, lams: np.ndarray, group_size: int = 1) -> None:
+    def __init__(
+        self, name: str, interpreter: str | None, script: str, data: Data, lams: np.ndarray, group_size: int = 1
+    ) -> None:
         self.name, self.interpreter, self.script = name, interpreter, WORKERS / script
         self.arrays = {"Z": data.Z.T, "y": data.targets, "lams": lams, "folds": data.folds, "size": group_size}
 

@@ -1,4 +1,4 @@
-"""The optimality conditions of group, multi-task and bounded fits, from the rows, in code that jaxreg does not share."""
+"""The optimality conditions of group, multi-task and bounded fits, from the rows, sharing no code with jaxreg."""
 
 import numpy as np
 from problems import gaussian, some_weights

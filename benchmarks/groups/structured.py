@@ -30,7 +30,13 @@ def cases(settings: Settings) -> Iterator[Case]:
 
 
 def untuned(settings: Settings) -> Iterator[Case]:
-    paths = ((300, 24, 4, 1, 1), (25_000, 320, 8, 1, 1), (150, 2400, 12, 1, 1), (900, 60, 1, 40, 1), (120, 900, 1, 3, 1))
+    paths = (
+        (300, 24, 4, 1, 1),
+        (25_000, 320, 8, 1, 1),
+        (150, 2400, 12, 1, 1),
+        (900, 60, 1, 40, 1),
+        (120, 900, 1, 3, 1),
+    )
     yield from _cases(settings, "Untuned: ", paths, ((200, 8, 1), (6000, 400, 1), (600_000, 12, 1)))
 
 
@@ -53,8 +59,14 @@ def _measure(work: Callable[[Data], Race], shape: Shape, targets: int, target: f
 
 def _ours(data: Data, fit: Callable[..., Any]) -> list[Contender]:
     jitted, on_device = jax.jit(fit), jax.device_put((data.X, data.y))
-    calls = {"function": partial(fit, data.X, data.y), "jit, float32": lambda: jax.block_until_ready(jitted(*on_device))}
-    return [Contender(name, call, lambda found: np.asarray(found.coef) * data.scale.astype(found.coef.dtype)) for name, call in calls.items()]
+    calls = {
+        "function": partial(fit, data.X, data.y),
+        "jit, float32": lambda: jax.block_until_ready(jitted(*on_device)),
+    }
+    return [
+        Contender(name, call, lambda found: np.asarray(found.coef) * data.scale.astype(found.coef.dtype))
+        for name, call in calls.items()
+    ]
 
 
 def _path(settings: Settings, size: int, data: Data) -> Race:

@@ -36,7 +36,9 @@ def read_bounds(
             usable = usable & ~columns.any()
         elif columns.any():
             where = describe_columns(np.flatnonzero(columns).tolist(), names)
-            raise ValueError(f"the bounds of {where} {cause}" + ", with positive=True" * (positive and "cross" in cause))
+            raise ValueError(
+                f"the bounds of {where} {cause}" + ", with positive=True" * (positive and "cross" in cause)
+            )
     if is_traced(lower, upper):  # crossed bounds would keep a solver running
         lower, upper = (jax.numpy.where(usable, each, 0) for each in (lower, upper))
     return lower, upper, usable

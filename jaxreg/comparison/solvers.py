@@ -26,7 +26,6 @@ from jaxreg.fitting.training import train
 from jaxreg.fitting.variants import penalty_matrix as matrices
 from jaxreg.losses import Huber, Loss, Quantile
 from jaxreg.penalties.base import Penalty
-from jaxreg.penalties.regulariser import L1Regulariser
 from jaxreg.results import Fit
 from jaxreg.solvers.options import SolverOptions
 from jaxreg.statistics.collinearity import diagnose
@@ -46,6 +45,8 @@ def compare(
     *,
     loss: Loss | None = None,
     penalty: Penalty | None = None,
+    positive: bool = False,
+    bounds: Any = None,
     optimizers: Mapping[str, Any] | Iterable[str] | None = None,
     trajectories: bool = False,
     fit_intercept: bool = True,
@@ -81,7 +82,8 @@ def compare(
         "penalty_factor": penalty_factor,
     }
     problem = prepare(X, y, **options)  # type: ignore[arg-type]
-    lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty)
+    lam, regulariser = problem.option(lam, "lam"), read_for_training(problem, l1_ratio, penalty, positive, bounds)
+    options |= {"positive": positive, "bounds": bounds}
     exact = any_loss.with_loss(problem, SolverOptions(), loss)
     matrices.read(problem, penalty_matrix, l1_ratio, loss=exact.loss is not None)
     if problem.traced:
@@ -89,6 +91,8 @@ def compare(
     if require_flag(trajectories, "trajectories"):
         if exact.loss is not None:
             raise ValueError("trajectories are drawn on the contours of squared loss alone")
+        if regulariser.bounds:
+            raise ValueError("trajectories are drawn on contours that know no bounds: leave one of the two out")
         require_drawable(problem)
     of_data = copy.copy(problem)
     routes.reduce_by_shorter_side(of_data)
@@ -108,13 +112,14 @@ def compare(
         def solve(method: str) -> Fit:
             return path(X, y, [lam], l1_ratio, loss=loss, penalty=penalty, **options)[0]
 
-    elif lam * l1_ratio > 0:
+    elif lam * l1_ratio > 0 or (regulariser.bounds and penalty_matrix is None):
         solve = functools.partial(elastic_net, X, y, lam, l1_ratio, penalty=penalty, **options)
-        kind, methods = "proximal", ("cd", "fista") if isinstance(regulariser, L1Regulariser) else ("fista",)
+        kind, methods = "proximal", routes.proximal_methods(regulariser)
     else:
         solve = functools.partial(closed_form.ridge, X, y, lam, **options)
         wide_and_sparse = sample.by_columns and sample.rows and is_sparse(sample.rows.X)
         kind, methods = "closed form", ("auto", "normal") if wide_and_sparse else routes.CLOSED_FORM_METHODS
+        kind, methods = ("proximal", ("auto",)) if regulariser.bounds else (kind, methods)
     if taken := set(runs) & set(methods):
         raise ValueError(f"optimizers cannot use the name {taken.pop()!r}, which is that of a solver")
     rows = [_timed(method, kind, functools.partial(solve, method=method)) for method in methods]

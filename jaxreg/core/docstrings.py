@@ -22,7 +22,9 @@ SHARED = {
     "then in the units of X, whatever `standardize` says. It is for ridge with squared loss alone.",
     "relax": "Whether to blend each fit with least squares on its non-zero columns, as gamma·fit + (1 − gamma)·least "
     "squares, and choose gamma with `lam`. True tries 1, 0.75, 0.5, 0.25 and 0; or give the values to try.",
-    "positive": "Whether to keep every coefficient at 0 or above.",
+    "positive": "Whether to keep every coefficient at 0 or above, as `bounds=(0, None)` does.",
+    "bounds": "(lower, upper) for the coefficients, in the units of X. Each is None, a number, (p,), or a dict for "
+    "some of the columns.",
     "fit_intercept": "Whether to fit the intercept b, which is never penalised. Otherwise it is 0.",
     "sample_weight": "(n,) weight of each row in the mean loss, 0 or more. A row of weight 0 may hold anything.",
     "standardize": "The units of β in the penalty: True for each coefficient times its column's sd, False for the "

@@ -38,6 +38,8 @@ class GDRegressor(SingleFit):
     l1_ratio: float = 0.0
     _: KW_ONLY
     penalty: Penalty | None = None
+    positive: bool = False
+    bounds: Any = None
     penalty_factor: Any = None
     penalty_matrix: Any = None
     optimizer: Any = None

@@ -29,6 +29,8 @@ class LinearRegression(SingleFit):
     """
 
     method: str = "auto"
+    positive: bool = False
+    bounds: Any = None
 
     _function = ols
 
@@ -39,13 +41,14 @@ class _Penalised(SingleFit):
     _: KW_ONLY
     penalty_factor: Any = None
     method: str = "auto"
+    positive: bool = False
+    bounds: Any = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Iterative(_Penalised):
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
-    positive: bool = False
     penalty: Penalty | None = None
 
 

@@ -42,6 +42,8 @@ class _Tuned(Regressor):
     per_target: bool = False
     standardize: Any = True
     penalty_factor: Any = None
+    positive: bool = False
+    bounds: Any = None
 
     _least_rows = 2
 
@@ -93,7 +95,6 @@ class _TunedIterative(_Tuned):
     method: str = "auto"
     tol: float = DEFAULT_TOL
     max_iter: int = DEFAULT_MAX_ITER
-    positive: bool = False
     penalty: Penalty | None = None
     relax: Any = False
 

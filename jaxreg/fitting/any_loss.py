@@ -67,7 +67,7 @@ def route_for(
         return routes.for_grid(problem, regulariser, method)
     unsupported = {
         "penalty": not isinstance(regulariser, L1Regulariser),
-        "positive": regulariser.positive,
+        "positive, like any bounds,": regulariser.bounds is not None,
         "method": method != "auto",
         "init": options.start is not None,
     }

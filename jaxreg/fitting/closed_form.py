@@ -15,12 +15,12 @@ from jaxreg.fitting import grid, routes, targets
 from jaxreg.fitting.problem import Problem, prepare
 from jaxreg.fitting.tracing import as_one_program
 from jaxreg.fitting.variants import penalty_matrix as matrices
-from jaxreg.penalties.regulariser import RIDGE
+from jaxreg.penalties.regulariser import RIDGE, Regulariser
 from jaxreg.results import Fit
 from jaxreg.solvers.direct import tikhonov
 from jaxreg.solvers.direct.tall import ClosedForm, solve_tall
 from jaxreg.solvers.direct.wide import solve_wide
-from jaxreg.solvers.options import Route, SolverOptions
+from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
 
 
@@ -32,6 +32,8 @@ def ols(
     y: Any = None,
     *,
     method: str = "auto",
+    positive: bool = False,
+    bounds: Any = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
@@ -44,7 +46,7 @@ def ols(
 
     Returns:
         A `Fit`, with its `rank`. If the columns depend on each other, it holds the β of least norm, and an eager
-        call gives a `RankWarning` that names them.
+        call gives a `RankWarning` that names them. With bounds it has no `rank`, and is certified as `lasso` is.
 
     Raises:
         ValueError: For bad input, and for dependent columns under "qr" and "normal". Under a JAX transform,
@@ -55,6 +57,8 @@ def ols(
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize)
     lam = problem.option(0.0, "lam")
+    if regulariser := _bounded(problem, 1.0, positive, bounds, method):  # a path of lassos leads to it
+        return problem.deliver(_within_bounds(problem, regulariser, lam))
     return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
 
 
@@ -67,6 +71,8 @@ def ridge(
     lam: Any = None,
     *,
     method: str = "auto",
+    positive: bool = False,
+    bounds: Any = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
@@ -89,11 +95,33 @@ def ridge(
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
     matrices.read(problem, penalty_matrix)
     lam = problem.lam(lam)
+    if regulariser := _bounded(problem, 0.0, positive, bounds, method):
+        return problem.deliver(_within_bounds(problem, regulariser, lam))
     if penalty_matrix is not None:
         return problem.deliver(_with_matrix(problem, lam, method))
     if lam.ndim:
         return problem.deliver(targets.ridge(problem, lam, method))
     return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, method)))
+
+
+def _bounded(problem: Problem, l1_ratio: float, positive: Any, bounds: Any, method: str) -> Regulariser | None:
+    """None if there are no bounds, so that a closed form applies."""
+    if bounds is None and positive is False:
+        return None
+    regulariser = problem.regulariser(l1_ratio, None, positive, bounds)
+    if regulariser.bounds is not None and method != "auto":
+        raise ValueError(f'method="{method}" cannot keep bounds: use method="auto"')
+    return None if regulariser.bounds is None else regulariser
+
+
+def _within_bounds(problem: Problem, regulariser: Regulariser, lam: Array) -> Fit:
+    options = problem.solver_options(DEFAULT_TOL, DEFAULT_MAX_ITER)
+    if lam.ndim and matrices.is_given(problem):
+        raise ValueError("with both bounds and penalty_matrix, lam must be one number")
+    if lam.ndim:
+        return targets.elastic_net(problem, regulariser, lam, "auto", options)
+    lam = matrices.move_into_loss(problem, lam)
+    return grid.at_one_lam(problem, regulariser, lam, routes.for_bounds(problem, regulariser), options)
 
 
 def _with_matrix(problem: Problem, lam: Array, method: str) -> Fit:

@@ -60,6 +60,12 @@ def _without_iterations(z: Array, status: Array, error: Array) -> Solutions:
     return Solutions(z, status.astype(np.int32), namespace(error).zeros(len(error), np.int32), error)
 
 
+def at_one_lam(problem: Problem, regulariser: Regulariser, lam: Array, route: Route, options: SolverOptions) -> Fit:
+    """By a proximal solver."""
+    lams, points = namespace(lam).asarray(lam)[None], path.solve_one(problem.sample, regulariser, lam, route, options)
+    return as_fit(problem, from_points(problem.sample, regulariser, lams, route, points), lams, route, options)
+
+
 def as_fit(problem: Problem, solutions: Solutions, lams: Array, route: Route, options: SolverOptions) -> Fit:
     """The `Fit` for a grid of one λ."""
     report(solutions, lams, route, options)
@@ -77,7 +83,7 @@ def report(solutions: Solutions, lams: Array, route: Route, options: SolverOptio
             advice = f"raise max_iter (now {options.max_iter})"
         else:
             advice = "X is too ill-conditioned for so small a penalty"
-        advice += "" if route.escalates else ', and for the L1 norm method="auto" may do better'
+        advice += "" if route.method == "auto" else ', and for the L1 norm method="auto" may do better'
         worst = solutions.optimality[failed].max()
         warn(f"the fit{where} did not converge at {place} (optimality {worst:.1e}): {advice}", ConvergenceWarning)
     if (status == Status.RANK_DEFICIENT).any():

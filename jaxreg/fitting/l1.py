@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-from jaxreg.core.arrays import namespace
 from jaxreg.core.docstrings import documented
 from jaxreg.core.execution import precise
 from jaxreg.fitting import grid, routes, targets
@@ -13,10 +12,9 @@ from jaxreg.fitting.tracing import as_one_program
 from jaxreg.penalties.base import Penalty
 from jaxreg.results import Fit, Params
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL
-from jaxreg.solvers.proximal.path import solve_one
 
 
-@functools.partial(documented, lam=targets.LAM, bounds="x")
+@functools.partial(documented, lam=targets.LAM)
 @as_one_program
 @precise
 def elastic_net(
@@ -60,13 +58,11 @@ def elastic_net(
         return problem.deliver(targets.elastic_net(problem, regulariser, lam, method, options))
     if routes.is_ridge(regulariser, method, lam):
         return problem.deliver(closed_form(problem, lam, routes.for_closed_form(problem, lam, "auto")))
-    route, lams = routes.for_one_lam(problem, regulariser, method, lam), namespace(lam).asarray(lam)[None]
-    points = solve_one(problem.sample, regulariser, lam, route, options)
-    solutions = grid.from_points(problem.sample, regulariser, lams, route, points)
-    return problem.deliver(grid.as_fit(problem, solutions, lams, route, options))
+    route = routes.for_one_lam(problem, regulariser, method, lam)
+    return problem.deliver(grid.at_one_lam(problem, regulariser, lam, route, options))
 
 
-@functools.partial(documented, lam=targets.LAM, bounds="x")
+@functools.partial(documented, lam=targets.LAM)
 def lasso(
     X: Any,
     y: Any = None,

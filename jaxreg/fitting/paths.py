@@ -34,6 +34,7 @@ def path(
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     positive: bool = False,
+    bounds: Any = None,
     init: Params | Fit | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
@@ -62,9 +63,10 @@ def path(
     """
     problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor)
     l1_ratio = float(penalty_matrix is None) if l1_ratio is None else l1_ratio
-    lams, regulariser = read_grid(problem, lams), problem.regulariser(l1_ratio, penalty, positive)
+    lams, regulariser = read_grid(problem, lams), problem.regulariser(l1_ratio, penalty, positive, bounds)
     options = any_loss.with_loss(problem, problem.solver_options(tol, max_iter, init), loss)
     others = {"loss": options.loss is not None, "penalty": penalty is not None, "positive": positive}
+    others["bounds"] = regulariser.bounds is not None
     matrices.read(problem, penalty_matrix, l1_ratio, method=method != "auto", **others)
     route = any_loss.route_for(problem, regulariser, method, lams, options)
     if penalty_matrix is not None:  # one factorisation gives both the grid and the solutions

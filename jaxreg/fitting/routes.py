@@ -35,6 +35,13 @@ def is_ridge(regulariser: Regulariser, method: str, lam: Number = 1) -> bool:
     return method == "auto" and regulariser.bounds is None and (is_known_zero(lam) or is_known_zero(regulariser.l1))
 
 
+def proximal_methods(regulariser: Regulariser) -> tuple[str, ...]:
+    """A `method` for each solver that takes this penalty."""
+    if isinstance(regulariser, BlockRegulariser):
+        return ("auto",) if regulariser.couples_targets else ("auto", "fista")
+    return ("cd", "fista") if _is_l1(regulariser) else ("fista",)
+
+
 def for_closed_form(problem: Problem, lam: Number, method: str) -> Route:
     """Least squares or ridge at one λ."""
     require_choice(method, "method", CLOSED_FORM_METHODS)
@@ -75,6 +82,11 @@ def for_one_lam(problem: Problem, regulariser: Regulariser, method: str, lam: Nu
     return _proximal(problem, regulariser, method)
 
 
+def for_bounds(problem: Problem, regulariser: Regulariser) -> Route:
+    """Least squares or ridge within bounds, whose answer is seldom sparse."""
+    return _proximal(problem, regulariser, "auto")
+
+
 def for_training(problem: Problem, needs_rows: bool) -> Route:
     """`needs_rows` for minibatches, and for a loss that no summary can stand for."""
     rows, by_columns = problem.sample.rows, _has_no_gram(problem)
@@ -113,7 +125,9 @@ def _proximal(problem: Problem, regulariser: Regulariser, method: str) -> Route:
     solver = _proximal_solver(problem, regulariser, method)
     if solver == "admm":
         on_host = not problem.traced and (problem.sample.rows is None or problem.sample.rows.on_host)
-        return _take(problem, solver, "gram" if not _has_no_gram(problem) else "working set" if on_host else "columns", method)
+        return _take(
+            problem, solver, "gram" if not _has_no_gram(problem) else "working set" if on_host else "columns", method
+        )
     return _take(
         problem, solver, _proximal_operand(problem, regulariser, solver), method if _is_l1(regulariser) else "fista"
     )
@@ -134,12 +148,11 @@ def _proximal_operand(problem: Problem, regulariser: Regulariser, solver: Solver
 
 
 def _proximal_solver(problem: Problem, regulariser: Regulariser, method: str) -> Solver:
-    if method == "cd" and not _is_l1(regulariser):
-        raise ValueError('method="cd" is for the L1 norm alone: use "auto" with this penalty')
+    if method != "auto" and method not in proximal_methods(regulariser):
+        reason = "is for the L1 norm alone" if method == "cd" else "takes one target at a time"
+        raise ValueError(f'method="{method}" {reason}: use "auto" with this penalty')
     if method == "auto" and isinstance(regulariser, BlockRegulariser):
         return "admm"
-    if regulariser.couples_targets:
-        raise ValueError('method="fista" takes one target at a time: use "auto" with MultiTask')
     if method == "fista" or not _is_l1(regulariser):
         return "fista"
     rows = problem.sample.rows

@@ -44,6 +44,8 @@ def train(
     l1_ratio: Any = 0.0,
     *,
     penalty: Penalty | None = None,
+    positive: bool = False,
+    bounds: Any = None,
     optimizer: Any = None,
     learning_rate: Any = None,
     loss: Loss | Callable[[Array, Array], Array] | None = None,
@@ -108,7 +110,10 @@ def train(
             if is_squared and optimizer is None and learning_rate is None:
                 loader = None  # the summary leads to the exact solution, with no further pass
         problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor, is_squared and precondition)
-        lam, regulariser = problem.option(lam, "lam"), options.read_for_training(problem, l1_ratio, penalty)
+        lam, regulariser = (
+            problem.option(lam, "lam"),
+            options.read_for_training(problem, l1_ratio, penalty, positive, bounds),
+        )
         batch_size = options.read_batch_size(problem, batch_size)
         by_batches, has_rate = bool(batch_size or loader), learning_rate is not None
         others = {"loss": not is_squared, "batch_size": bool(batch_size), "an optimizer on a loader": bool(loader)}

@@ -57,6 +57,7 @@ def cross_validate(
     tol: Any = DEFAULT_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     positive: bool = False,
+    bounds: Any = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     standardize: Any = True,
@@ -95,9 +96,11 @@ def cross_validate(
     problem = prepare(data, y, fit_intercept, sample_weight, standardize, penalty_factor)
     lams, options = read_grid(problem, lams), any_loss.with_loss(problem, problem.solver_options(tol, max_iter), loss)
     l1_ratio = float(penalty_matrix is None) if l1_ratio is None else l1_ratio
-    regularisers = [problem.regulariser(ratio, penalty, positive) for ratio in _read_ratios(l1_ratio)]
+    regularisers = [problem.regulariser(ratio, penalty, positive, bounds) for ratio in _read_ratios(l1_ratio)]
     per_target = per_target and not problem.single_target
-    others = {"loss": options.loss is not None, "positive": positive}
+    if per_target and regularisers[0].couples_targets:
+        raise ValueError("MultiTask penalises the targets together, so per_target cannot give each its own lam")
+    others = {"loss": options.loss is not None, "positive": positive, "bounds": regularisers[0].bounds is not None}
     gammas = relaxed.read_gammas(problem, relax, penalty_matrix=penalty_matrix is not None, **others)
     matrices.read(problem, penalty_matrix, l1_ratio, penalty=penalty is not None, method=method != "auto", **others)
     if gammas is not None and all(is_known_zero(each.l1) for each in regularisers):

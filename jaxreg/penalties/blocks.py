@@ -28,9 +28,13 @@ class ColumnBlocks:
     def sums(self, values: Array) -> Array:
         """(…, p): for each column, the sum of `values` (…, p) over its group."""
         if in_jax(values, self.ids):
-            return jnp.zeros((*values.shape[:-1], self.count), values.dtype).at[..., self.ids].add(values)[..., self.ids]
+            return (
+                jnp.zeros((*values.shape[:-1], self.count), values.dtype).at[..., self.ids].add(values)[..., self.ids]
+            )
         flat = np.arange(values.size // len(self.ids))[:, None] * self.count + self.ids
-        return np.bincount(flat.ravel(), values.ravel()).astype(values.dtype, copy=False).take(flat).reshape(values.shape)
+        return (
+            np.bincount(flat.ravel(), values.ravel()).astype(values.dtype, copy=False).take(flat).reshape(values.shape)
+        )
 
     def of_columns(self, columns: Array) -> "ColumnBlocks":
         if in_jax(self.ids, columns):
@@ -143,7 +147,7 @@ class BlockRegulariser(Regulariser):
         cost = steps * self._norm_weight * largest * weights**2
         block = _Block(self, z, weights, cost)
         fixed = stop_gradient(block)
-        longest, is_kept = fixed.length(self.clip(fixed.z)), fixed.is_kept()
+        longest, is_kept = fixed.length(fixed.regulariser.clip(fixed.z)), fixed.is_kept()
         length = fixed.solve(xp.where(is_kept, longest, 1), is_kept)
         if is_traced(block):  # steps of length zero carry the derivatives
             for _ in range(2):

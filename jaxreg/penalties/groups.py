@@ -48,7 +48,7 @@ class Group(_BlockNorm):
 
     >>> import jaxreg
     >>> X, y = np.diag([2.0, 2.0, 2.0, 2.0]), [6.0, 8.0, 1.0, 1.0]
-    >>> jaxreg.lasso(X, y, 2.5 / 2**0.5, penalty=Group(["a", "a", "b", "b"]), fit_intercept=False).coef.round(6).tolist()
+    >>> jaxreg.lasso(X, y, 2.5 / 2**0.5, penalty=Group([0, 0, 1, 1]), fit_intercept=False).coef.round(6).tolist()
     [1.5, 2.0, 0.0, 0.0]
     """
 
@@ -63,15 +63,19 @@ class Group(_BlockNorm):
 
     def regulariser(self, l1: Any, l2: Any, p: int, names: Names = None, dtype: Any = float) -> BlockRegulariser:
         if self.labels is None:
-            raise ValueError("Group needs labels, one for each column, unless X is a frame with categories or a formula")
+            raise ValueError(
+                "Group needs labels, one for each column, unless X is a frame with categories or a formula"
+            )
         labels = in_column_order(self.labels, names, "Group's labels")
         if len(labels) != p:
             raise ValueError(f"Group has {len(labels)} labels, but X has {p} columns: it needs one for each")
-        groups, ids = encode_labels(np.array(labels, None if type(labels[0]) is int else object), "Group")
+        groups, ids = encode_labels(np.array(labels, int if set(map(type, labels)) == {int} else object), "Group")
         root_size = np.sqrt(np.bincount(ids), dtype=dtype)[ids]
         share = read_option(self.l1_share, "l1_share", (), dtype, most=1)[0]
         is_sparse = is_traced(share) or bool(share)
-        return BlockRegulariser(ColumnBlocks(ids.astype(np.int32), root_size, share if is_sparse else None, len(groups)), l1, l2)
+        return BlockRegulariser(
+            ColumnBlocks(ids.astype(np.int32), root_size, share if is_sparse else None, len(groups)), l1, l2
+        )
 
     def tree_flatten(self) -> tuple[tuple[Any], tuple[bool, Any]]:
         by_name = isinstance(self.labels, dict)

@@ -45,10 +45,6 @@ class Regulariser:
         bounds = self.bounds and Bounds(*map(function, self.bounds))
         return type(self)(self.penalty, function(self.l1), function(self.l2), bounds)
 
-    @property
-    def positive(self):
-        return self.bounds is not None
-
     def is_nonsmooth(self) -> Array:
         return (self.l1 > 0).any() | (self.bounds is not None)
 

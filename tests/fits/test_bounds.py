@@ -97,7 +97,9 @@ def test_float32_under_jit_and_vmap_with_traced_bounds():
     for coef, upper in zip(fits.coef[:2], uppers, strict=False):
         expected = by_scipy(X, y, (LOWER, upper))[0]
         assert_allclose(coef, expected, atol=1e-5)
-        assert_array_equal((coef == LOWER.astype(np.float32)) | (coef == upper), np.isclose(expected, [LOWER, upper]).any(0))
+        assert_array_equal(
+            (coef == LOWER.astype(np.float32)) | (coef == upper), np.isclose(expected, [LOWER, upper]).any(0)
+        )
 
 
 def test_derivatives():

@@ -16,7 +16,7 @@ from jaxreg.solvers.robust.path import solve_grid
 def optimum_of(problem: Problem, loss: Loss, regulariser: Regulariser, lam: Array) -> Optimum | None:
     """None where there is no exact solver. The pinball loss has no other certificate: its slopes never shrink."""
     has_solver = type(loss) in (Huber, Quantile) and isinstance(regulariser, L1Regulariser)
-    if not has_solver or problem.sample.rows is None or problem.shape[1] > MAX_ROBUST_SQUARE:
+    if not has_solver or regulariser.bounds or problem.sample.rows is None or problem.shape[1] > MAX_ROBUST_SQUARE:
         return None
     options, lams = any_loss.with_loss(problem, SolverOptions(), loss), namespace(lam).asarray(lam)[None]
     problem = copy.copy(problem)  # the route may choose another reduction

@@ -25,9 +25,11 @@ MOST_STEPS = 2**24
 _FLOAT32_ERROR = 1e-4  # steps shorter than float32's spacing are lost, so 1e-6 is out of reach
 
 
-def read_for_training(problem: Problem, l1_ratio: Any, penalty: Penalty | None) -> Regulariser:
+def read_for_training(
+    problem: Problem, l1_ratio: Any, penalty: Penalty | None, positive: Any, bounds: Any
+) -> Regulariser:
     """`l1_ratio` is 0 by default here, which would ignore a `penalty` in silence."""
-    regulariser = problem.regulariser(l1_ratio, penalty)
+    regulariser = problem.regulariser(l1_ratio, penalty, positive, bounds)
     if penalty is not None and is_known_zero(regulariser.l1):
         raise ValueError("penalty has no effect at l1_ratio=0, which is the default here: pass l1_ratio=1")
     return regulariser

@@ -112,6 +112,7 @@ class Training:
         if status == Status.RANK_DEFICIENT:
             rank = f"rank {self.curvature.rank} of {self.problem.shape[1]}"
             returned = "the best step, which is one of many solutions" if validated else "the solution of least norm"
+            returned = returned if self.regulariser.bounds is None else "a solution, of which there may be many"
             warn(f"X is rank-deficient ({rank}): `ols` names the columns. Returning {returned}", RankWarning)
         if status != Status.NOT_CONVERGED:
             return

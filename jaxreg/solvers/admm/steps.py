@@ -17,11 +17,11 @@ from jaxreg.solvers.admm.systems import Linear, System
 from jaxreg.solvers.proximal.certificate import Objective, negligible_gap
 from jaxreg.solvers.proximal.continuation import PathSolution
 
-RELAXATION = 1.7
-ROUND = 8  # steps between two certificates
-MOST_CHANGE = 4.0  # of rho at once
-MIX = 0.1  # of the mean over all blocks, added to the movement of each: one that has not moved may be about to
-PERIOD, PER = 24, 1
+_RELAXATION = 1.7
+_ROUND = 8  # steps between two certificates
+_MOST_CHANGE = 4.0  # of rho at once
+_MIX = 0.1  # of the mean over all blocks, added to the movement of each: one that has not moved may be about to
+_PERIOD = 24  # the fewest steps between two factorisations
 _PATIENCE = 25  # factorisations in which no lane's gap has halved
 
 
@@ -90,7 +90,7 @@ def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[
     xp, (length, k, m), dtype = namespace(start.z), start.z.shape, start.z.dtype
     lams, is_free = lanes.lams[:, None, None], (lanes.regulariser.l1 == 0) & (lanes.regulariser.bounds is None)
     lanes = lanes._replace(objective=lanes.objective._replace(regulariser=lanes.regulariser.scaled(lams, lams)))
-    period = max(PERIOD, PER * system.side // (length * k))  # steps that cost about as much as a factorisation
+    period = max(_PERIOD, system.side // (length * k))  # steps that cost about as much as a factorisation
 
     def goes_on(state: _State, until: Count) -> Array:
         return _is_open(lanes, state.best).any() & (state.steps < until)
@@ -125,7 +125,7 @@ def _is_open(lanes: Lanes, best: _Best) -> Array:
 
 def _round(system: System, lanes: Lanes, solve: Linear, is_even: bool, state: _State) -> _State:
     (anchor, dual, rho), regulariser, xp = state.now, lanes.regulariser, namespace(state.now.z)
-    step_sizes, count = 1 / (rho + regulariser.l2), xp.minimum(lanes.max_iter - state.steps, ROUND)
+    step_sizes, count = 1 / (rho + regulariser.l2), xp.minimum(lanes.max_iter - state.steps, _ROUND)
     prox, shrink = regulariser.even_prox if is_even else regulariser.prox, rho * step_sizes * lanes.varies
     # Solving for the change from `anchor` keeps the error of the inverse out of the solution.
     offset = (lanes.objective.xty - state.product) / rho - anchor
@@ -133,10 +133,10 @@ def _round(system: System, lanes: Lanes, solve: Linear, is_even: bool, state: _S
     def step(carry: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
         z, before_prox = carry
         residual = solve(2 * z - before_prox + offset) + anchor - z
-        before_prox = before_prox + xp.where(i < count, RELAXATION, 0).astype(z.dtype) * residual
+        before_prox = before_prox + xp.where(i < count, _RELAXATION, 0).astype(z.dtype) * residual
         return prox(shrink * before_prox, step_sizes), before_prox
 
-    z, before_prox = fold(step, (anchor, anchor + dual / rho), np.arange(ROUND))
+    z, before_prox = fold(step, (anchor, anchor + dual / rho), np.arange(_ROUND))
     product, best, steps = system.times(z), state.best, state.steps + count
     gap, least_tol = lanes.objective.certify(z, product * lanes.varies)
     better = _is_open(lanes, best) & ((least_tol < best.least_tol) | (best.least_tol == np.inf))
@@ -153,12 +153,14 @@ def _adapted(lanes: Lanes, state: _State, counted: Array, is_free: Array) -> Arr
     def movement(change: Array, weight: Array) -> Array:
         squares = (change**2 * counted[..., None]).sum((0, 1)) * weight * lanes.varies
         sums = lanes.regulariser.penalty.sums
-        return sums(squares) + MIX * squares.mean() * sums(xp.ones_like(squares))
+        return sums(squares) + _MIX * squares.mean() * sums(xp.ones_like(squares))
 
     of_z, of_dual = movement(z - state.before.z, rho), movement(dual - state.before.dual, 1 / rho)
     change = xp.where(of_z + of_dual > 0, (of_dual / of_z) ** 0.25, 1)
-    change, eps = xp.clip(xp.nan_to_num(change, nan=1), 1 / MOST_CHANGE, MOST_CHANGE), float(np.finfo(rho.dtype).eps)
+    change, eps = xp.clip(xp.nan_to_num(change, nan=1), 1 / _MOST_CHANGE, _MOST_CHANGE), float(np.finfo(rho.dtype).eps)
     # A step magnifies rounding by 1/rho. Once only that is left, a larger one lets unpenalised columns settle.
     is_noise = (state.waited > 0) & ((state.best.gap <= negligible_gap(rho.dtype)) | ~counted).all()
-    change = xp.where(is_noise & (state.best.least_tol == np.inf).any(), MOST_CHANGE, change)
-    return xp.clip(rho * xp.where(is_free & lanes.varies, MOST_CHANGE**-2, change), eps**0.5, eps**-0.25).astype(rho.dtype)
+    change = xp.where(is_noise & (state.best.least_tol == np.inf).any(), _MOST_CHANGE, change)
+    return xp.clip(rho * xp.where(is_free & lanes.varies, _MOST_CHANGE**-2, change), eps**0.5, eps**-0.25).astype(
+        rho.dtype
+    )

@@ -11,38 +11,36 @@ from jaxreg.solvers.columns import Columns
 from jaxreg.solvers.options import MAX_SPARSE_SQUARE
 from jaxreg.solvers.proximal.continuation import PathSolution
 
-LANES = 10
-SMALL = 4000  # unknowns in all the lanes, below which NumPy's overhead outweighs the arithmetic
-NEARLY = 0.97  # a block joins when its correlation is expected to reach this share of its penalty
-KER = 1.5
-LOG = []
+_LANES = 10
+_SMALL = 4000  # unknowns in all the lanes, below which NumPy's overhead outweighs the arithmetic
+_NEARLY = 0.97  # a block joins when its correlation is expected to reach this share of its penalty
+_WIDE = 1.5  # columns for each row, from which the kernel is quicker than the Gram matrix
 
 
 def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even: bool) -> PathSolution:
     """A point is kept only if no block outside the set would leave zero. The set's certificate is then that of all."""
     data, xty, count, (k, p) = _Products(sample), whole.objective.xty, len(whole.lams), start.shape
     solved = PathSolution(np.zeros((count, k, p)), *(np.zeros((count, k), each) for each in (float, bool, np.int32)))
-    stride = max(LANES // min(k, 2), SMALL // (k * p))
+    stride = max(_LANES // min(k, 2), _SMALL // (k * p))
 
     # The latest solutions, on whichever set: of the points that are still to be settled, or else of the last.
     used = np.flatnonzero(whole.in_use(start))
     z, correlations, solved_at = start[None], xty - data.times(start[None][..., used], used), np.array([top])
     entries, trend, rho, done, spent = whole.entry_lams(correlations), np.zeros(p), np.ones(()), 0, 0
-    chosen = whole.varies & (k * p * LANES <= SMALL)
+    chosen = whole.varies & (k * p * _LANES <= _SMALL)
     while done < count:
         ahead = slice(done, done + stride)
         lanes = whole._replace(lams=whole.lams[ahead], aims=whole.aims[ahead], max_iter=whole.max_iter - spent)
         latest = np.arange(len(lanes.lams)).clip(max=len(z) - 1)
         expected = entries[latest] + trend * np.minimum(lanes.lams - solved_at[latest], 0)[:, None]
         # While a point is being solved again the set only grows, or two blocks could take turns for ever.
-        chosen = whole.in_use(z) | (chosen & (spent > 0 or k * p * LANES <= SMALL))
-        chosen |= _largest(np.where(chosen, 0, (expected - NEARLY * lanes.lams[:, None]).max(0)), chosen.sum())
+        chosen = whole.in_use(z) | (chosen & (spent > 0 or k * p * _LANES <= _SMALL))
+        chosen |= _largest(np.where(chosen, 0, (expected - _NEARLY * lanes.lams[:, None]).max(0)), chosen.sum())
         columns = np.flatnonzero(chosen) if chosen.any() else np.zeros(1, int)
 
         first = (each[..., columns][latest] for each in (z, correlations))
         iterate = Iterate.continuing(*first, rho, solved_at[latest], lanes.lams)
         found, rho = steps.solve(data.system(columns), lanes.of_columns(columns), iterate, is_even)
-        LOG.append((len(lanes.lams), len(columns), int(found.n_iter.max())))
         z = np.zeros((len(latest), k, p))
         z[..., columns], correlations = found.z, xty - data.times(found.z, columns)
         before, entries = entries[-1], whole.entry_lams(correlations)
@@ -78,7 +76,7 @@ class _Products:
         if self.columns.sparse and n * len(chosen) > MAX_SPARSE_SQUARE**2:
             return ByProducts(lambda z: self.times(z, chosen)[..., chosen])
         rows = self.columns.take(chosen) * self.columns.row_weights[:, None] ** 0.5
-        return ByKernel(rows) if len(chosen) > KER * n else ByGram(rows.T @ rows)
+        return ByKernel(rows) if len(chosen) > _WIDE * n else ByGram(rows.T @ rows)
 
     def times(self, z: Array, chosen: Array) -> Array:
         """(L, k, p) for z (L, k, m) on the `chosen` columns."""

@@ -21,7 +21,7 @@ class Curvature(NamedTuple):
     most: Array  # of G alone
     flat: Flag  # whether there are such directions, so that the minimiser is not unique
     rank: Array | None  # of G
-    family: RidgeFamily | None  # in the penalty's metric; None if it is known not to be `flat`
+    family: RidgeFamily | None  # in the penalty's metric; None if it is known not to be `flat`, or has bounds
 
     def least_norm(self, z: Array) -> Array:
         """z (k, p) without its part along the flat directions, which changes no prediction on these rows."""
@@ -67,7 +67,7 @@ def curvature_of(sample: Sample, l2_lam: Array, has_l1: Array) -> Curvature:
         by_penalty = xp.where((sample.varies & ~penalised).any(), mixed, by_penalty)
     least = xp.where(singular & penalised.any(), by_penalty, least)
     flat = singular & family.undetermined(l2_lam) & ~xp.asarray(has_l1)
-    if any(not in_jax(each) and not each for each in (singular, flat)):
+    if sample.settings.bounds is not None or any(not in_jax(each) and not each for each in (singular, flat)):
         return Curvature(least, most, flat, rank, None)
     if family.sample is plain and any(
         each is not None for each in (sample.settings.scales, sample.settings.penalty_factor)

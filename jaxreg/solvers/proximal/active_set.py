@@ -131,7 +131,9 @@ def _complete(capacities: tuple[int, ...], problem: LeastSquares, points: Points
 def _solve(capacities: tuple[int, ...], problem: LeastSquares, start: Points, budget: Array) -> Points:
     xp, p = namespace(start.z), len(start.z)
     limit, nobody = start.n_iter + xp.minimum(budget, 8 * p + 50), xp.zeros(p, bool)
-    first = _State(start.z, xp.sign(start.z) * problem.regulariser.is_inside(start.z), nobody, nobody, np.False_, np.False_, start)
+    first = _State(
+        start.z, xp.sign(start.z) * problem.regulariser.is_inside(start.z), nobody, nobody, np.False_, np.False_, start
+    )
     step = functools.partial(_step, capacities, problem)
     return while_loop(lambda state: ~state.done & (state.result.n_iter < limit), step, first).result
 
@@ -209,7 +211,7 @@ def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> 
     l1, l2 = regulariser.l1, regulariser.l2
     xp, eps, place = namespace(z), float(np.finfo(z.dtype).eps), np.arange(len(z))
 
-    # Walk until a coefficient reaches a breakpoint. In a tie any may, on either side; one that has just joined is first.
+    # Walk until a coefficient reaches a breakpoint. In a tie any may, on either side, and a newcomer is first.
     ahead, was_inside = regulariser.next_breakpoint(sign, found.move), regulariser.is_inside(z)
     stop = xp.where(found.tie, regulariser.nearest_breakpoint(z), ahead)
     moves = absolute(found.move) > xp.where(found.tie, 0.01, 0)
@@ -258,7 +260,9 @@ def _step(capacities: tuple[int, ...], problem: LeastSquares, state: _State) -> 
     turned_away = leaves & (length == 0)
     return _State(
         z=new,
-        sign=xp.where(joins, xp.where(upwards == excess, above, below), xp.sign(new) * regulariser.is_inside(new)).astype(z.dtype),
+        sign=xp.where(
+            joins, xp.where(upwards == excess, above, below), xp.sign(new) * regulariser.is_inside(new)
+        ).astype(z.dtype),
         refused=(state.refused & ~changed) | turned_away,
         redundant=(state.redundant & ~changed) | (turned_away & found.tie),
         settled=settled,

@@ -111,7 +111,7 @@ def _sweep(operator: Operator, objective: Objective, z: Array, cache: Any, colum
 
 
 def _accelerate(objective: Objective, before: Point, swept: Point, last: Point) -> tuple[Point, Point]:
-    """The best point in the plane of the sweep and the last step that passes no breakpoint, and the whole step to it."""
+    """The best point in the plane of the sweep and the last step short of any breakpoint, and the step to it."""
     sweep = jax.tree.map(jnp.subtract, swept, before)
     sign, regulariser = jnp.sign(swept.z), objective.regulariser
     assert isinstance(regulariser, L1Regulariser)

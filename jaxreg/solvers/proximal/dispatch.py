@@ -73,7 +73,10 @@ def _arguments(
         pad = functools.partial(_padded, size=size)
         matrix = aligned_zeros((size, size), start.dtype)
         matrix[:p, :p] = operator.matrix
-        operator, objective = Gram(matrix), Objective(pad(objective.xty), objective.variance, regulariser.map_columns(pad))
+        operator, objective = (
+            Gram(matrix),
+            Objective(pad(objective.xty), objective.variance, regulariser.map_columns(pad)),
+        )
         start = pad(start)
     tol, top = (namespace(each).asarray(each, start.dtype) for each in (schedule.tol, schedule.top))
     schedule = Schedule(lams, aims, tol, top, np.int32(max_iter), np.int32(length))

@@ -59,7 +59,9 @@ def _by_set(
         priority = jnp.where(state.z != 0, jnp.inf, regulariser.dual_terms(state.correlation))
         members = lax.top_k(priority, capacity_for(len(root)))[1]
         vectors = operator.columns[members] * root
-        restricted = Objective(objective.xty[members], objective.variance, regulariser.map_columns(lambda a: a[members]))
+        restricted = Objective(
+            objective.xty[members], objective.variance, regulariser.map_columns(lambda a: a[members])
+        )
         here = [lax.dynamic_slice_in_dim(each, state.position, stride) for each in (lams, aims)]
         length, allowed = (
             jnp.minimum(count - state.position, stride),
