@@ -13,7 +13,7 @@ class Penalty(ABC):
     in the penalty's own arrays included.
 
     Each method gets one target's (p,) vector, in the units that `standardize` sets and times `penalty_factor`.
-    P must depend only on the sizes |βⱼ|: that is what lets it combine with `positive` and with unpenalised columns.
+    P must depend only on the sizes |βⱼ|: that is what lets it combine with bounds of 0 and with unpenalised columns.
     """
 
     @abstractmethod

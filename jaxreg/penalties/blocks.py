@@ -208,4 +208,5 @@ class _Block:
 
 def _iterate(step: Any, start: Any) -> Any:
     """`step` maps (value, whether it moved, count) to the next."""
-    return while_loop(lambda state: state[1] & (state[2] < _MOST_STEPS), step, (start, np.True_, np.int32(0)))[0]
+    first: Any = start, np.True_, np.int32(0)
+    return while_loop(lambda state: state[1] & (state[2] < _MOST_STEPS), step, first)[0]

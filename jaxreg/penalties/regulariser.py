@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.core.arrays import Array, Number, absolute, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Flag, Number, absolute, namespace, stop_gradient
 from jaxreg.core.execution import compiled
 from jaxreg.penalties.bounds import Bounds
 from jaxreg.penalties.l1 import L1, soft_threshold
@@ -45,7 +45,7 @@ class Regulariser:
         bounds = self.bounds and Bounds(*map(function, self.bounds))
         return type(self)(self.penalty, function(self.l1), function(self.l2), bounds)
 
-    def is_nonsmooth(self) -> Array:
+    def is_nonsmooth(self) -> Flag:
         return (self.l1 > 0).any() | (self.bounds is not None)
 
     def clip(self, z: Array) -> Array:

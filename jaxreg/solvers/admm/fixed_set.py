@@ -25,8 +25,8 @@ def solve_path(operator: Operator, whole: Lanes, start: Array, top: Array, is_ev
     system, count = _system(operator, whole.varies), len(whole.lams)
 
     def solve_block(carry: Any, block: tuple[Array, ...]) -> tuple[Any, PathSolution]:
-        lanes = whole._replace(lams=block[0], aims=block[1])
-        first = Iterate.continuing(*carry, lanes.lams)
+        (z, correlation, rho, solved_at), lanes = carry, whole._replace(lams=block[0], aims=block[1])
+        first = Iterate.continuing(z, correlation, rho, solved_at, lanes.lams)
         if isinstance(system, ByKernel) and 2 * _capacity(system) <= len(whole.varies):
             found, rho = _by_set(system, lanes, first, is_even)
         else:
@@ -67,7 +67,7 @@ def _by_set(system: ByKernel, lanes: Lanes, first: Iterate, is_even: bool) -> tu
         iterate, earlier, _, attempts = state
         priority = (lanes.entry_lams(iterate.dual) - lanes.lams[:, None]).max(0)
         members = lax.top_k(jnp.where(lanes.in_use(iterate.z), jnp.inf, priority), _capacity(system))[1]
-        left_out = lanes.varies.astype(priority.dtype).at[members].set(0)
+        left_out = jnp.asarray(lanes.varies, priority.dtype).at[members].set(0)
         chosen = lanes.varies & (sums(left_out) == 0)  # the last block may have been cut in two
         part, rows = remaining(earlier)._replace(varies=chosen).of_columns(members), system.rows[:, members]
         start = Iterate(iterate.z[..., members] * part.varies, iterate.dual[..., members], iterate.rho)

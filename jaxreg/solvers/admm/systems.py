@@ -92,7 +92,7 @@ class ByProducts(NamedTuple):
         def size(residual: Array) -> Array:
             return (residual * residual / (1 + rho)).sum(-1, keepdims=True)
 
-        def step(state: tuple[Array, ...], _: Array) -> tuple[Array, ...]:
+        def step(state: tuple[Array, Array, Array], _: Array) -> tuple[Array, Array, Array]:
             solution, residual, direction = state
             image = self.times(direction) + rho * direction
             length = ratio(before := size(residual), (direction * image).sum(-1, keepdims=True))

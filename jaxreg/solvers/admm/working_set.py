@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.core.arrays import Array, Number
+from jaxreg.core.arrays import Array, Count, Number
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.admm import steps
 from jaxreg.solvers.admm.steps import Iterate, Lanes
@@ -25,8 +25,11 @@ def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even:
 
     # The latest solutions, on whichever set: of the points that are still to be settled, or else of the last.
     used = np.flatnonzero(whole.in_use(start))
-    z, correlations, solved_at = start[None], xty - data.times(start[None][..., used], used), np.array([top])
-    entries, trend, rho, done, spent = whole.entry_lams(correlations), np.zeros(p), np.ones(()), 0, 0
+    z, correlations = start[None], xty - data.times(start[None][..., used], used)
+    solved_at: Array = np.array([top])
+    rho: Array = np.ones(())
+    trend: Array = np.zeros(p)  # of each entry, for a unit of λ
+    entries, done, spent = whole.entry_lams(correlations), 0, 0
     chosen = whole.varies & (k * p * _LANES <= _SMALL)
     while done < count:
         ahead = slice(done, done + stride)
@@ -38,28 +41,28 @@ def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even:
         chosen |= _largest(np.where(chosen, 0, (expected - _NEARLY * lanes.lams[:, None]).max(0)), chosen.sum())
         columns = np.flatnonzero(chosen) if chosen.any() else np.zeros(1, int)
 
-        first = (each[..., columns][latest] for each in (z, correlations))
-        iterate = Iterate.continuing(*first, rho, solved_at[latest], lanes.lams)
+        z, correlations = z[..., columns][latest], correlations[..., columns][latest]
+        iterate = Iterate.continuing(z, correlations, rho, solved_at[latest], lanes.lams)
         found, rho = steps.solve(data.system(columns), lanes.of_columns(columns), iterate, is_even)
         z = np.zeros((len(latest), k, p))
         z[..., columns], correlations = found.z, xty - data.times(found.z, columns)
         before, entries = entries[-1], whole.entry_lams(correlations)
-        violated = (entries[:, ~chosen] > lanes.lams[:, None]).any(1)[:, None]
+        violated = np.any(entries[:, ~chosen] > lanes.lams[:, None], axis=1, keepdims=True)
         solved.z[ahead], solved.gap[ahead] = z, np.where(violated, np.inf, found.gap)
         solved.passed[ahead], solved.n_iter[ahead] = found.passed & ~violated, found.n_iter + spent
 
         if lanes.lams[-1] < solved_at[-1]:
             trend = (entries[-1] - before) / (lanes.lams[-1] - solved_at[-1])
-        spent += found.n_iter.max()
+        spent += int(found.n_iter.max())
         kept = len(z) if spent >= whole.max_iter else int(np.r_[violated[:, 0], True].argmax())
         done, spent, rest = done + kept, spent * (kept == 0), slice(min(kept, len(z) - 1), None)
         z, correlations, entries, solved_at = z[rest], correlations[rest], entries[rest], lanes.lams[rest]
     return solved
 
 
-def _largest(scores: Array, size: int) -> Array:
+def _largest(scores: Array, size: Count) -> Array:
     """(p,) the columns of positive score: at most about as many as double a set of this `size`."""
-    most = max(size, 100)
+    most = max(int(size), 100)
     return scores > 0 if (scores > 0).sum() <= most else scores >= np.partition(scores, -most)[-most]
 
 

@@ -16,7 +16,7 @@ from jaxreg.core.linalg import add_diagonal, solve_positive
 from jaxreg.core.loops import reductions
 from jaxreg.core.rank import is_full_rank, rank_noise
 from jaxreg.data.sample import Sample
-from jaxreg.penalties.regulariser import Regulariser
+from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.columns import Columns, positions
 from jaxreg.solvers.options import Route, SolverOptions
 from jaxreg.solvers.proximal import active_set
@@ -61,6 +61,7 @@ def verified(
     (status, rounding), passed, rows = _judge(sample, weighted, solved.z, lams), solved.passed, sample.rows
     xp = namespace(status)
     if budget is not None and sample.by_columns and rows and xp is not np:
+        assert isinstance(weighted, L1Regulariser)
         if is_sparse(rows.X):
             budget = None
         else:  # a lasso with more columns in use than rows has no derivative, and never needs that many
@@ -71,6 +72,7 @@ def verified(
         return points
 
     def by_qr() -> Points:
+        assert isinstance(weighted, L1Regulariser)
         if (
             rows
             and sample.by_columns
