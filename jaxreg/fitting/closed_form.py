@@ -18,10 +18,13 @@ from jaxreg.fitting.variants import penalty_matrix as matrices
 from jaxreg.penalties.regulariser import RIDGE, Regulariser
 from jaxreg.results import Fit
 from jaxreg.solvers.direct import tikhonov
+from jaxreg.solvers.direct.redundant import columns_to_drop
 from jaxreg.solvers.direct.tall import ClosedForm, solve_tall
 from jaxreg.solvers.direct.wide import solve_wide
 from jaxreg.solvers.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Route, SolverOptions
 from jaxreg.status import ConvergenceWarning, RankWarning, Status, warn
+
+_FEW_COLUMNS = 12  # of more dependent columns than this, a warning names only those to drop
 
 
 @functools.partial(documented, method=CLOSED_FORM_METHOD)
@@ -163,7 +166,12 @@ def _report(sample: Sample, status: Status, method: str, solution: ClosedForm, u
         causes.append(f"there are more columns ({p}) than rows")
     elif dependent:
         partner = " or on the intercept" * sample.settings.fit_intercept
-        causes.append(f"{describe_columns(dependent, names)} depend on each other{partner}")
+        few = len(dependent) <= _FEW_COLUMNS or not unpenalised
+        subject = describe_columns(dependent, names) if few else f"{len(dependent)} columns"
+        causes.append(f"{subject} depend on each other{partner}")
+        if unpenalised:
+            dropped = describe_columns(columns_to_drop(sample, dependent, int(solution.rank)), names, most=40)
+            causes[-1] += f" (drop {dropped})"
     if status == Status.SINGULAR:
         cause = causes[0] if causes else "the normal equations are singular in this precision"
         raise ValueError(f'method="{method}" cannot solve this: {cause}. Use method="auto", or a ridge penalty')

@@ -10,6 +10,7 @@ from jaxreg.core.linalg import solve_triangle
 from jaxreg.core.rank import null_space
 from jaxreg.data.factor import triangularise
 from jaxreg.data.sample import Sample
+from jaxreg.solvers.direct.redundant import pivot_rows
 from jaxreg.statistics.dependencies import Collinearity, Combination, Dependency, Relation
 
 # A unit combination of scaled columns with a smaller sd is a near dependence; its condition index is over 30.
@@ -62,7 +63,7 @@ def _exact_ties(r: Array, kept: Array, noise: Array, singular: Array) -> _Ties:
     """By the solver's own rule for rank, so that the two agree."""
     basis = null_space(np.asarray(np.linalg.qr(r[:, kept], mode="r")), np.asarray(noise[kept], float))[0]
     basis = basis[:, basis.any(axis=0)]
-    pivots = _pivots(basis)
+    pivots = pivot_rows(basis)
     terms = np.zeros((len(pivots), len(r)))
     terms[:, kept] = -np.linalg.solve(basis[pivots].T, basis.T)
     terms[:, kept[pivots]] = 0
@@ -79,7 +80,7 @@ def _exact_ties(r: Array, kept: Array, noise: Array, singular: Array) -> _Ties:
 
 def _near_ties(r: Array, kept: Array) -> _Ties:
     variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring loses nothing near NEARLY
-    columns = kept[_pivots(combinations[:, variances < NEARLY**2])]
+    columns = kept[pivot_rows(combinations[:, variances < NEARLY**2])]
     others = np.setdiff1d(kept, columns)
     ties = _Ties(columns, np.zeros((len(columns), len(r))))
     ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
@@ -87,18 +88,6 @@ def _near_ties(r: Array, kept: Array) -> _Ties:
     size = absolute(ties.terms)
     least = np.minimum(ties.residual_sd(r), size.max(axis=1) / 10)
     return ties._replace(terms=ties.terms * (size >= least[:, None]))
-
-
-def _pivots(basis: Array) -> Array:
-    """The m rows of a basis (p, m) to solve for: by pivoted Gram-Schmidt, with later rows preferred."""
-    units, left, pivots = np.zeros((basis.shape[1],) * 2), (basis**2).sum(axis=1), []
-    for step in range(len(units)):
-        pivots.append(np.flatnonzero(left >= left.max() / 4)[-1])
-        row = basis[pivots[-1]] - (units @ basis[pivots[-1]]) @ units
-        units[step] = row / np.linalg.norm(row)
-        left -= (basis @ units[step]) ** 2
-        left[pivots[-1]] = -np.inf
-    return np.sort(np.array(pivots, int))
 
 
 def _unit_ratios(sample: Sample, columns: Iterable[Any]) -> Array:

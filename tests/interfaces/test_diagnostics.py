@@ -65,12 +65,16 @@ def test_of_many_dependent_columns_only_those_to_drop_are_named(shared_data):
     houses = pd.read_csv(shared_data / "ames_train.csv")
     y, text = np.log(houses.pop("SalePrice")), houses.select_dtypes(exclude="number").fillna("none")
     X = pd.concat([houses.select_dtypes("number").fillna(0), pd.get_dummies(text, drop_first=True)], axis=1)
-    with pytest.warns(RankWarning):
+    with pytest.warns(RankWarning) as caught:
         table = inference(X, y)
     names = X.columns[list(table.collinearity.redundant)]
     assert len(names) == X.shape[1] + 1 - np.linalg.matrix_rank(sm.add_constant(X.astype(float))) == 8
     assert f"Drop columns {', '.join(map(repr, names))}:" in str(table)
     assert "  TotalBsmtSF = BsmtFinSF1 + BsmtFinSF2 + BsmtUnfSF\n" in str(table)
+    assert (
+        f"17 columns depend on each other or on the intercept (drop columns {str(list(names))[1:-1]})"
+        in caught[0].message.args[0]
+    )
     without = inference(X.drop(columns=names), y)
     assert without.status == Status.CONVERGED
     assert_allclose(without.residuals, table.residuals, atol=1e-9)

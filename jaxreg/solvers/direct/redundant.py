@@ -51,6 +51,27 @@ def solve(sample: Sample) -> Solved | None:
     return Solved(_least_norm(sample, z, null), triangle, error, basis.sum(dtype=np.int32), null.any(axis=0))
 
 
+def columns_to_drop(sample: Sample, dependent: list[int], rank: int) -> list[int]:
+    """The fewest of the `dependent` columns without which those that vary are independent, given their `rank`."""
+    count = int(sample.varies.sum()) - rank
+    variances, combinations = np.linalg.eigh(sample.gram[np.ix_(dependent, dependent)])
+    if (variances[count:] < np.finfo(variances.dtype).eps ** 0.5).any():  # a near dependence could pass for exact
+        combinations = np.linalg.svd(sample.factor().r[:, dependent])[2][::-1].T
+    return [dependent[j] for j in pivot_rows(combinations[:, :count]).tolist()]
+
+
+def pivot_rows(basis: Array) -> Array:
+    """The m rows of a basis (p, m) to solve for: by pivoted Gram-Schmidt, with later rows preferred."""
+    units, left, pivots = np.zeros((basis.shape[1],) * 2), (basis**2).sum(axis=1), []
+    for step in range(len(units)):
+        pivots.append(np.flatnonzero(left >= left.max() / 4)[-1])
+        row = basis[pivots[-1]] - (units @ basis[pivots[-1]]) @ units
+        units[step] = row / np.linalg.norm(row)
+        left -= (basis @ units[step]) ** 2
+        left[pivots[-1]] = -np.inf
+    return np.sort(np.array(pivots, int))
+
+
 def _in_similar_units(sample: Sample, null: Array) -> Flag:
     metric = sample.l2_weights[null.any(axis=0)]
     return metric.min() * _MOST_METRIC_RATIO > metric.max()
