@@ -65,9 +65,11 @@ def route_for(
         return penalty_matrix.route_for(problem)
     if options.loss is None:
         return routes.for_grid(problem, regulariser, method)
+    bounds = regulariser.bounds
+    is_positive = bounds is not None and bounds.are_signs and not bounds.lower.any()
     unsupported = {
         "penalty": not isinstance(regulariser, L1Regulariser),
-        "positive, like any bounds,": regulariser.bounds is not None,
+        "positive" if is_positive else "bounds": bounds is not None,
         "method": method != "auto",
         "init": options.start is not None,
     }

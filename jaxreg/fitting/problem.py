@@ -73,7 +73,7 @@ class Problem:
         if bounds is None and not positive:
             return regulariser
         lower, upper, usable = read_bounds(bounds, positive, settings.included, settings.names, p, self.dtype)
-        if usable is not True:
+        if usable is not True or is_traced(lower, upper):
             self.traced, self.valid = True, self.valid & usable
         elif np.isinf([lower, upper]).all():
             return regulariser

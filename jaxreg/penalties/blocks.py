@@ -83,7 +83,9 @@ class BlockRegulariser(Regulariser):
         if self.penalty.l1_share is None:
             return values
         threshold = self.penalty.l1_share * self.l1 * steps
-        return values - namespace(values, threshold).clip(values, -threshold, threshold)
+        xp = namespace(values, threshold)
+        # Unlike `clip`, this has the right derivative at a threshold of 0.
+        return xp.where(absolute(values) >= threshold, values - xp.sign(values) * threshold, 0)
 
     def terms(self, z: Array) -> Array:
         return z * self.gradient(z)  # Euler's identity, for any norm
@@ -94,6 +96,15 @@ class BlockRegulariser(Regulariser):
         norms = self._norms(weighted)
         of_norms = weighted * (self._norm_weight * self.l1 / xp.where(norms > 0, norms, 1))
         return of_norms if share is None else of_norms + share * self.l1 * xp.sign(z)
+
+    def is_smooth_at(self, z: Array) -> Array:
+        """(…, p) whether P has a derivative in each coefficient, the bounds aside."""
+        in_kept_block = ~self._is_zero(z)
+        share = self.penalty.l1_share
+        return in_kept_block if share is None else in_kept_block & ((z != 0) | (share * self.l1 == 0))
+
+    def _is_zero(self, z: Array) -> Array:
+        return (self.l1 > 0) & (self.penalty.sums(absolute(z) * (self.l1 > 0)) == 0)
 
     def dual_terms(self, correlation: Array, rounding: Number = 0) -> Array:
         ratios = self._per_weight(correlation, rounding)
@@ -129,8 +140,8 @@ class BlockRegulariser(Regulariser):
         # A block at zero may have any correlation in a ball, and a zero in another block any that the L1 term allows.
         radii = self._norms(beyond_l1 / xp.where(self.l1 > 0, self.l1, np.inf))
         outside = xp.maximum(1 - self._norm_weight / xp.where(radii > 0, radii, 1), 0)
-        is_zero = (self.l1 > 0) & (self.penalty.sums(absolute(z) * (self.l1 > 0)) == 0)
-        return xp.where(z == 0, beyond_l1 * xp.where(is_zero, outside, 1), absolute(correlation - self.gradient(z)))
+        at_zero = beyond_l1 * xp.where(self._is_zero(z), outside, 1)
+        return xp.where(z == 0, at_zero, absolute(correlation - self.gradient(z)))
 
     def even_prox(self, z: Array, steps: Number) -> Array:
         """`prox` in closed form and without derivatives, if there are no bounds and steps·l1 is even in each block."""

@@ -48,6 +48,9 @@ class Regulariser:
     def is_nonsmooth(self) -> Flag:
         return (self.l1 > 0).any() | (self.bounds is not None)
 
+    def limits(self) -> tuple[Number, Number]:
+        return self.bounds or (-np.inf, np.inf)
+
     def clip(self, z: Array) -> Array:
         return z if self.bounds is None else self.bounds.clip(z)
 
@@ -164,9 +167,6 @@ class L1Regulariser(Regulariser):
 
     def violation(self, z: Array, correlation: Array) -> Array:
         return abs(jnp.where(z == 0, soft_threshold(correlation, self.l1), correlation - self.gradient(z)))
-
-    def limits(self) -> tuple[Number, Number]:
-        return self.bounds or (-np.inf, np.inf)
 
     def is_inside(self, z: Array) -> Array:
         """(…, p) whether each coefficient is neither 0 nor on a bound."""

@@ -17,6 +17,7 @@ from jaxreg.core.arrays import Array, Flag, is_known_zero, is_traced, jvp_of_mov
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import MAX_ERROR, gram_of, solve_factored, solve_on_support
 from jaxreg.data.sample import Sample
+from jaxreg.penalties.blocks import BlockRegulariser
 from jaxreg.penalties.regulariser import L1Regulariser, Regulariser
 from jaxreg.solvers.columns import Columns, operator_of, stretch_of
 from jaxreg.solvers.conjugate import solve_general_or_nan, solve_or_nan
@@ -73,7 +74,8 @@ def attach(
     conditions = jax.tree.map(jnp.asarray, _Conditions(operator, sample.xty, lams, weighted))
     if isinstance(regulariser, L1Regulariser):
         return _attached(_support_step, (), conditions, *known, stop_gradient(triangle))
-    return undefined_at_zero_weights(_attached(_prox_step, (), conditions, *known), sample, regulariser, lams)
+    step = _block_step if isinstance(regulariser, BlockRegulariser) else _prox_step
+    return undefined_at_zero_weights(_attached(step, (), conditions, *known), sample, regulariser, lams)
 
 
 def undefined_at_zero_weights(solution: T, sample: Sample, regulariser: Regulariser, lams: Array) -> T:
@@ -193,17 +195,36 @@ def _over_lams(function: Callable[[Any], Array], arrays: tuple[Array, ...]) -> A
 @precise
 def _prox_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) -> Array:
     """For any penalty."""
-    times = jnp.vectorize(conditions.operator.times, signature="(p)->(p)")
 
     def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
         regulariser = conditions.regulariser.scaled(lam, lam)
 
         def step(z: Array) -> Array:
-            gradient = times(z) + regulariser.l2 * z - xty
+            gradient = conditions.operator.times(z) + regulariser.l2 * z - xty
             moved = regulariser.proximal_step(z, gradient * varies, lax.stop_gradient(1 / (1 + regulariser.l2)))
             return jnp.where(varies, moved, 0)
 
         return at_fixed_point(step, z, unique)
+
+    return _at_each_point(for_target, conditions, z, unique)
+
+
+@jax.jit
+@precise
+def _block_step(conditions: _Conditions, z: Array, varies: Array, unique: Array) -> Array:
+    """For norms of blocks: the gradient vanishes where the objective is smooth. It compiles faster than their prox."""
+    times = jnp.vectorize(conditions.operator.times, signature="(p)->(p)")
+
+    def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
+        regulariser = conditions.regulariser.scaled(lam, lam)
+        assert isinstance(regulariser, BlockRegulariser)
+        (lower, upper), held = regulariser.limits(), regulariser.clip(z)
+        is_free = regulariser.is_smooth_at(z) & varies & (z > lower) & (z < upper)
+
+        def residual(z: Array) -> Array:
+            return jnp.where(is_free, times(z) + regulariser.l2 * z + regulariser.gradient(z) - xty, z - held)
+
+        return at_root(residual, z, unique)
 
     return _at_each_point(for_target, conditions, z, unique)
 
@@ -218,7 +239,6 @@ def _at_each_point(for_target: Callable[..., Array], conditions: _Conditions, z:
 def _support_step(conditions: _Conditions, z: Array, varies: Array, unique: Array, triangle: Array | None) -> Array:
     """For the L1 norm. On the support, (G + l2)·z = xty − l1·sign(z): linear, so one step is exact to any order."""
     operator, regulariser = conditions.operator, conditions.regulariser
-    assert isinstance(regulariser, L1Regulariser)
 
     def for_target(z: Array, xty: Array, lam: Array, unique: Array) -> Array:
         l1, l2 = lam * regulariser.l1, lam * regulariser.l2

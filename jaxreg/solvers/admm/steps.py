@@ -70,9 +70,10 @@ class Iterate(NamedTuple):
 
 class _Best(NamedTuple):
     z: Array
-    gap: Array  # (L, k)
-    least_tol: Array  # (L, k); NaN, which ends a lane, if the gap is
+    gap: Array  # (L, k); NaN ends a lane
+    least_tol: Array  # (L, k)
     n_iter: Array  # (L, k)
+    times_met: Array  # (L, k) certificates that have met the aim
 
 
 class _State(NamedTuple):
@@ -110,17 +111,18 @@ def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[
 
     zero, unknown = xp.zeros((), np.int32), xp.full((length, k), np.inf, dtype)
     start = start._replace(rho=xp.broadcast_to(xp.asarray(start.rho, dtype), m))
-    first = _Best(start.z, unknown, unknown, xp.zeros((length, k), np.int32))
+    first = _Best(start.z, unknown, unknown, *2 * [xp.zeros((length, k), np.int32)])
     state = _State(start, start, system.times(start.z), first, zero, unknown, zero)
     end = while_loop(is_worthwhile, with_new_rho, state)
-    z, gap, least_tol, n_iter = end.best
-    passed = least_tol <= xp.maximum(lanes.aims, lanes.tol)[:, None]
+    z, gap, least_tol, n_iter, _ = end.best
+    passed = (least_tol <= xp.maximum(lanes.aims, lanes.tol)[:, None]) & ~xp.isnan(gap)
     rho = xp.exp(xp.log(xp.where(is_free, start.rho, _adapted(lanes, end, n_iter >= 0, is_free))).mean())
     return PathSolution(z, gap, passed, xp.where(_is_open(lanes, end.best), end.steps, n_iter)), rho
 
 
 def _is_open(lanes: Lanes, best: _Best) -> Array:
-    return best.least_tol > lanes.aims[:, None]
+    """A fit that is being polished gets a round more: a gap may be as small as the square of the error."""
+    return (best.times_met <= (lanes.aims < lanes.tol)[:, None]) & ~namespace(best.gap).isnan(best.gap)
 
 
 def _round(system: System, lanes: Lanes, solve: Linear, is_even: bool, state: _State) -> _State:
@@ -139,9 +141,10 @@ def _round(system: System, lanes: Lanes, solve: Linear, is_even: bool, state: _S
     z, before_prox = fold(step, (anchor, anchor + dual / rho), np.arange(_ROUND))
     product, best, steps = system.times(z), state.best, state.steps + count
     gap, least_tol = lanes.objective.certify(z, product * lanes.varies)
-    better = _is_open(lanes, best) & ((least_tol < best.least_tol) | (best.least_tol == np.inf))
-    verdicts = (xp.where(better, *pair) for pair in zip((gap, least_tol + 0 * gap, steps), best[1:], strict=True))
-    best = _Best(xp.where(better[..., None], z, best.z), *verdicts)
+    is_open, meets = _is_open(lanes, best), least_tol <= lanes.aims[:, None]
+    better = is_open & (meets | (least_tol < best.least_tol) | (best.least_tol == np.inf))
+    verdicts = (xp.where(better, *pair) for pair in zip((gap, least_tol, steps), best[1:4], strict=True))
+    best = _Best(xp.where(better[..., None], z, best.z), *verdicts, best.times_met + (is_open & meets))
     now = Iterate(z, rho * (before_prox - z), rho)
     return state._replace(now=now, before=state.now, product=product, best=best, steps=steps)
 

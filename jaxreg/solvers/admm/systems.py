@@ -31,8 +31,8 @@ def _rough(solver: Callable[[Array, Array], Linear], matrix: Array, rho: Array) 
     solve = solver(matrix.astype(np.float32), rho.astype(np.float32))
 
     def within_range(vectors: Array) -> Array:
-        size = absolute(vectors).max() or 1.0
-        return solve(np.multiply(vectors, 1 / size, out=np.empty(vectors.shape, np.float32))) * np.float64(size)
+        size = absolute(vectors).max() + np.finfo(vectors.dtype).tiny
+        return solve(np.multiply(vectors, 1 / size, out=np.empty(vectors.shape, np.float32))) * size
 
     return within_range
 

@@ -20,13 +20,16 @@ _WIDE = 1.5  # columns for each row, from which the kernel is quicker than the G
 def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even: bool) -> PathSolution:
     """A point is kept only if no block outside the set would leave zero. The set's certificate is then that of all."""
     data, xty, count, (k, p) = _Products(sample), whole.objective.xty, len(whole.lams), start.shape
-    solved = PathSolution(np.zeros((count, k, p)), *(np.zeros((count, k), each) for each in (float, bool, np.int32)))
+    dtype = start.dtype
+    solved = PathSolution(
+        np.zeros((count, k, p), dtype), *(np.zeros((count, k), each) for each in (dtype, bool, np.int32))
+    )
     stride = max(_LANES // min(k, 2), _SMALL // (k * p))
 
     # The latest solutions, on whichever set: of the points that are still to be settled, or else of the last.
     used = np.flatnonzero(whole.in_use(start))
     z, correlations = start[None], xty - data.times(start[None][..., used], used)
-    solved_at: Array = np.array([top])
+    solved_at: Array = np.array([top], dtype)
     rho: Array = np.ones(())
     trend: Array = np.zeros(p)  # of each entry, for a unit of λ
     entries, done, spent = whole.entry_lams(correlations), 0, 0
@@ -44,7 +47,7 @@ def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even:
         z, correlations = z[..., columns][latest], correlations[..., columns][latest]
         iterate = Iterate.continuing(z, correlations, rho, solved_at[latest], lanes.lams)
         found, rho = steps.solve(data.system(columns), lanes.of_columns(columns), iterate, is_even)
-        z = np.zeros((len(latest), k, p))
+        z = np.zeros((len(latest), k, p), dtype)
         z[..., columns], correlations = found.z, xty - data.times(found.z, columns)
         before, entries = entries[-1], whole.entry_lams(correlations)
         violated = np.any(entries[:, ~chosen] > lanes.lams[:, None], axis=1, keepdims=True)
