@@ -19,6 +19,7 @@ from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
 from benchmarks.groups import (
     clustered,
+    formulas,
     many,
     memory,
     nist,
@@ -56,6 +57,7 @@ GROUPS = {
     "robust": robust.cases,
     "robust-untuned": robust.untuned,
     "clustered": clustered.cases,
+    "formulas": formulas.cases,
     "smoothing": smoothing.cases,
     "structured": structured.cases,
     "structured-untuned": structured.untuned,

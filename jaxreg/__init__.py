@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from jaxreg.results import Fit as Fit
     from jaxreg.results import Params as Params
     from jaxreg.results import Path as Path
+    from jaxreg.statistics.hypotheses.wald import WaldTest as WaldTest
     from jaxreg.statistics.inference import inference as inference
     from jaxreg.statistics.regression_table import Inference as Inference
     from jaxreg.status import ConvergenceWarning as ConvergenceWarning
@@ -64,6 +65,7 @@ _EXPORTS = {
     "estimators.robust": ("HuberRegressor", "QuantileRegressor"),
     "estimators.tuned": ("ElasticNetCV", "LassoCV", "RidgeCV"),
     "fitting.closed_form": ("ols", "ridge"),
+    "statistics.hypotheses.wald": ("WaldTest",),
     "statistics.inference": ("inference",),
     "comparison.solvers": ("compare",),
     "comparison.table": ("Comparison",),

@@ -21,7 +21,7 @@ _PARTS = {
     "TrainState": "fitting.descent.start",
     "Progress": "solvers.descent.state",
     "AccelerationState": "solvers.descent.optimizers",
-    "Basis": "statistics.influence",
+    "Basis": "statistics.basis",
     "Collinearity": "statistics.dependencies",
     "Dependency": "statistics.dependencies",
     "Relation": "statistics.dependencies",

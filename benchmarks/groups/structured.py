@@ -17,11 +17,12 @@ from benchmarks.accuracy import block_norms, distance, duality_gap
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import GRID, Data, draw_factors
 from benchmarks.external import Worker
-from benchmarks.race import Contender, Race, run_race
+from benchmarks.race import Contender, Inaccurate, Race, run_race
 from benchmarks.report import Comparison
 from jaxreg.penalties import Group, MultiTask
 
-_LOOSE = 1e-6
+_LOOSE = 1e-3
+_ALLOWED = 1e-6  # excess of the objective, over the null loss. A duality gap as small takes the peers far longer
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -92,16 +93,23 @@ def _path(settings: Settings, size: int, data: Data) -> Race:
 
     adelie = Worker("adelie", settings.adelie_python, "adelie_path.py", data, lams, group_size=size)
     peers = [
-        replace(adelie.contender("path"), tolerance=1e-10),
+        replace(adelie.contender("path"), tolerance=1e-7, haste=1),
         *([Contender("scikit-learn", by_sklearn, tolerance=_LOOSE)] if k > 1 else []),
         Contender("celer", by_celer, tolerance=_LOOSE, setup=lambda: nullcontext(import_module("celer"))),
         Contender("skglm", by_skglm, tolerance=_LOOSE, setup=lambda: nullcontext(by_skglm(1e-2, lams[:2]))),
     ]
 
-    def check(coef: np.ndarray) -> float:
-        return duality_gap(data, lams, coef, size, jointly=True) / (1e-4 if coef.dtype == np.float32 else 1e-6)
+    def objectives(coef: np.ndarray) -> np.ndarray:
+        coef = np.asarray(coef, float).reshape(GRID, k, p)
+        residuals = data.targets.T - (coef.reshape(-1, p) @ Z.T).reshape(GRID, k, n)
+        return (residuals**2).sum((1, 2)) / (2 * n) + lams * size**0.5 * block_norms(coef, size).sum(1)
 
-    return Race(_ours(data, partial(jaxreg.path, lams=lams, penalty=penalty)), peers, check)
+    fit = partial(jaxreg.path, lams=lams, penalty=penalty)
+    best = fit(data.X, data.y, tol=1e-9).coef * data.scale
+    if not duality_gap(data, lams, best, size, jointly=True) < 1e-8:
+        raise Inaccurate("the reference path is not optimal")
+    least, allowed = objectives(best), _ALLOWED * (data.targets**2).sum() / (2 * n)
+    return Race(_ours(data, fit), peers, lambda coef: (objectives(coef) - least).max() / allowed)
 
 
 def _bounded(limits: tuple[float, float], data: Data) -> Race:

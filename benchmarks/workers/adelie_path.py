@@ -15,9 +15,6 @@ def solve(Z: np.ndarray, y: np.ndarray, lams: np.ndarray, size: int, tol: float)
     options = {"lmda_path": lams, "tol": tol, "max_iters": 10**9, "early_exit": False, "progress_bar": False}
     if k > 1:  # its loss is a mean over the targets, and its penalty has a factor of √k
         options["lmda_path"] = lams / k**1.5
-        if n > p:  # its covariance mode takes one target, so it gets the Cholesky factor in the place of the rows
-            root = np.linalg.cholesky(Z.T @ Z * (p / n))
-            Z, y = root.T, np.ascontiguousarray(np.linalg.solve(root, Z.T @ y * (p / n)))
         return adelie.grpnet(Z, adelie.glm.multigaussian(y), intercept=False, adev_tol=1, **options).betas
     options["groups"] = np.arange(0, p, size)
     if n > p:

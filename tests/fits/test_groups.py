@@ -182,13 +182,6 @@ def test_labels_go_by_name_and_survive_a_pickle():
         assert_allclose(model.fit(frame, y).coef_, expected.coef)
 
 
-def test_a_factor_is_one_group():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(size=90), "town": list("abc") * 30, "hue": list("uuuvvvwww") * 10})
-    y = frame.x + 2 * (frame.town == "b") + 0.1 * rng.normal(size=90)
-    assert jaxreg.lasso(frame, y, 0.1, penalty=Group()).coef.astype(bool).tolist() == [True, True, True, False, False]
-
-
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [

@@ -167,3 +167,20 @@ def test_the_exported_functions_pickle_and_their_fits_pass_through_jax():
     for rows in FRAME.assign(y=y), FRAME.assign(y=y)[:50]:  # the same names, with other encodings
         fit = jaxreg.ols("y ~ scale(x) + town", rows)
         assert_allclose(through(fit).predict(FRAME), fit.predict(FRAME), rtol=1e-5)
+
+
+def test_a_group_penalty_takes_each_term_as_a_group():
+    by_term, joined = [0, 1, 2, 2, 3, 3, 4], [0, 0, 1, 1, 1, 1, 2]
+    by_name = {"x": "a", "day": "a", "town": "b", "size": "b"}
+    for given, labels in (None, by_term), (by_name, joined), (["b", "a", "b", "a", "c"], joined):
+        expected = jaxreg.lasso(X, y, 0.3, penalty=jaxreg.penalties.Group(labels)).coef
+        assert_allclose(jaxreg.lasso(FRAME, y, 0.3, penalty=jaxreg.penalties.Group(given)).coef, expected, atol=1e-7)
+    model = jaxreg.Lasso(0.3, penalty=jaxreg.penalties.Group(by_name)).fit(FORMULA, FRAME.assign(y=y))
+    assert_allclose(model.coef_, expected, atol=1e-7)
+
+
+def test_bounds_for_a_column_hold_for_its_features():
+    upper = {"town": 0.5, "x": 9, "size": 0.1, "day": 9, "new": 9}
+    expected = jaxreg.ols(X, y, bounds=(0, [9, 9, 0.5, 0.5, 0.1, 0.1, 9])).coef
+    assert_allclose(jaxreg.ols(FRAME, y, bounds=(0, upper)).coef, expected, atol=1e-9)
+    assert expected[2] == pytest.approx(0.5)

@@ -144,7 +144,7 @@ def _round(system: System, lanes: Lanes, solve: Linear, is_even: bool, state: _S
     is_open, meets = _is_open(lanes, best), least_tol <= lanes.aims[:, None]
     better = is_open & (meets | (least_tol < best.least_tol) | (best.least_tol == np.inf))
     verdicts = (xp.where(better, *pair) for pair in zip((gap, least_tol, steps), best[1:4], strict=True))
-    best = _Best(xp.where(better[..., None], z, best.z), *verdicts, best.times_met + (is_open & meets))
+    best = _Best._make((xp.where(better[..., None], z, best.z), *verdicts, best.times_met + (is_open & meets)))
     now = Iterate(z, rho * (before_prox - z), rho)
     return state._replace(now=now, before=state.now, product=product, best=best, steps=steps)
 

@@ -14,7 +14,6 @@ from jaxreg.solvers.proximal.continuation import PathSolution
 _LANES = 10
 _SMALL = 4000  # unknowns in all the lanes, below which NumPy's overhead outweighs the arithmetic
 _NEARLY = 0.97  # a block joins when its correlation is expected to reach this share of its penalty
-_WIDE = 1.5  # columns for each row, from which the kernel is quicker than the Gram matrix
 
 
 def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even: bool) -> PathSolution:
@@ -82,7 +81,7 @@ class _Products:
         if self.columns.sparse and n * len(chosen) > MAX_SPARSE_SQUARE**2:
             return ByProducts(lambda z: self.times(z, chosen)[..., chosen])
         rows = self.columns.take(chosen) * self.columns.row_weights[:, None] ** 0.5
-        return ByKernel(rows) if len(chosen) > _WIDE * n else ByGram(rows.T @ rows)
+        return ByKernel(rows) if len(chosen) > n else ByGram(rows.T @ rows)
 
     def times(self, z: Array, chosen: Array) -> Array:
         """(L, k, p) for z (L, k, m) on the `chosen` columns."""

@@ -10,6 +10,7 @@ from jaxreg.core.arrays import Array, Number, namespace, stop_gradient
 from jaxreg.core.linalg import solve_triangle
 from jaxreg.statistics import formatting
 from jaxreg.statistics.dependencies import Collinearity
+from jaxreg.stored import stored
 
 SINGULAR = (
     "the covariance is not positive definite along the restrictions, as happens with fewer clusters than restrictions, "
@@ -40,6 +41,7 @@ def squared_distance(effects: Array, covariance: Array, least: Number, tolerance
     return xp.where(sound, (effects * solved).sum(axis=1), np.nan)
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class WaldTest:
     """The test of some linear restrictions. With k targets, `statistic` and `p_value` are (k,).
