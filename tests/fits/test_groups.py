@@ -83,7 +83,7 @@ def test_the_grid_starts_where_the_first_block_enters(kind):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize(("n", "p", "k"), [(70, 15, None), (15, 600, 3)])
+@pytest.mark.parametrize(("n", "p", "k"), [(70, 15, 3), (15, 600, None)])
 def test_float32_paths_under_jit(n, p, k):
     fit = jax.jit(lambda X, y, w, penalty, lams: jaxreg.path(X, y, lams, sample_weight=w, penalty=penalty))
     for seed in range(2):

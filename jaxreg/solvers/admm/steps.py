@@ -42,7 +42,7 @@ class Lanes(NamedTuple):
 
     def of_columns(self, columns: Array) -> "Lanes":
         objective = self.objective._replace(
-            xty=self.objective.xty[:, columns], regulariser=self.regulariser.of_columns(columns)
+            xty=(self.objective.xty * self.varies)[:, columns], regulariser=self.regulariser.of_columns(columns)
         )
         return self._replace(objective=objective, varies=self.varies[columns])
 
@@ -87,7 +87,7 @@ class _State(NamedTuple):
 
 
 def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[PathSolution, Array]:
-    """The solutions, along (L, k), and one rho for smaller λ to start with. `is_even` is as `even_prox` needs."""
+    """The solutions, along (L, k), and by how much rho grew on the whole. `is_even` is as `even_prox` needs."""
     xp, (length, k, m), dtype = namespace(start.z), start.z.shape, start.z.dtype
     lams, is_free = lanes.lams[:, None, None], (lanes.regulariser.l1 == 0) & (lanes.regulariser.bounds is None)
     lanes = lanes._replace(objective=lanes.objective._replace(regulariser=lanes.regulariser.scaled(lams, lams)))
@@ -116,8 +116,8 @@ def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[
     end = while_loop(is_worthwhile, with_new_rho, state)
     z, gap, least_tol, n_iter, _ = end.best
     passed = (least_tol <= xp.maximum(lanes.aims, lanes.tol)[:, None]) & ~xp.isnan(gap)
-    rho = xp.exp(xp.log(xp.where(is_free, start.rho, _adapted(lanes, end, n_iter >= 0, is_free))).mean())
-    return PathSolution(z, gap, passed, xp.where(_is_open(lanes, end.best), end.steps, n_iter)), rho
+    growth = xp.exp(xp.log(xp.where(is_free, 1, _adapted(lanes, end, n_iter >= 0, is_free) / start.rho)).mean())
+    return PathSolution(z, gap, passed, xp.where(_is_open(lanes, end.best), end.steps, n_iter)), growth
 
 
 def _is_open(lanes: Lanes, best: _Best) -> Array:

@@ -45,8 +45,8 @@ def solve_path(sample: Sample, whole: Lanes, start: Array, top: Number, is_even:
 
         z, correlations = z[..., columns][latest], correlations[..., columns][latest]
         iterate = Iterate.continuing(z, correlations, rho, solved_at[latest], lanes.lams)
-        found, rho = steps.solve(data.system(columns), lanes.of_columns(columns), iterate, is_even)
-        z = np.zeros((len(latest), k, p), dtype)
+        found, growth = steps.solve(data.system(columns), lanes.of_columns(columns), iterate, is_even)
+        z, rho = np.zeros((len(latest), k, p), dtype), rho * growth
         z[..., columns], correlations = found.z, xty - data.times(found.z, columns)
         before, entries = entries[-1], whole.entry_lams(correlations)
         violated = np.any(entries[:, ~chosen] > lanes.lams[:, None], axis=1, keepdims=True)
