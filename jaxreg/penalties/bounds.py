@@ -40,4 +40,4 @@ class Bounds(NamedTuple):
     @property
     def are_signs(self) -> bool:
         """Whether they are known to restrict only signs. A norm's prox can then follow the projection."""
-        return not in_jax(self) and all(((each == 0) | np.isinf(each)).all() for each in self)
+        return not in_jax(self) and all(np.isin(each, (-np.inf, 0, np.inf)).all() for each in map(np.asarray, self))

@@ -11,6 +11,7 @@ import scipy.sparse
 from problems import assert_optimal, gaussian
 
 import jaxreg
+from jaxreg.penalties import Group, MultiTask
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.RankWarning")
 
@@ -48,6 +49,9 @@ def routes(caplog):
         ("elastic_net", "wide", {"lam": 0.5}, "cd on working set", "cd or fista on columns"),
         ("lasso", "large", {"lam": 0.5}, "cd on working set", "cd or fista on gram"),
         ("lasso", "large", {"lam": 1e-3}, "cd on gram", None),
+        ("ols", "tall", {"bounds": (0, 1)}, "cd on gram", None),
+        ("lasso", "three targets", {"lam": 0.5, "penalty": MultiTask()}, "admm on gram", "admm on gram"),
+        ("lasso", "wide", {"lam": 0.5, "penalty": Group(range(600))}, "admm on working set", "admm on columns"),
         ("path", "tall", {"l1_ratio": 0}, "spectrum on gram", "spectrum on gram"),
         ("path", "large", {"lams": [0.5]}, "cd on gram", None),
         ("cross_validate", "wide", {"l1_ratio": 0, "folds": "loo"}, "spectrum on kernel", "spectrum on kernel"),

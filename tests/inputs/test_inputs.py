@@ -42,7 +42,7 @@ def changed(array, index, value):
         ({"X": pd.DataFrame(changed(X, (0, 1), -np.inf), columns=NAMES)}, "infinity at row 0, column 'b'"),
         ({"X": jnp.asarray(changed(X, (5, 2), np.nan))}, "X contains NaN at row 5, column 2"),
         ({"X": np.ma.masked_array(X, changed(np.zeros(X.shape), (3, 4), 1))}, "NaN at row 3, column 4"),
-        ({"y": pd.Series(["Leeds"] * len(X), name="town")}, "'town'"),
+        ({"y": pd.Series(["Leeds"] * len(X), name="town")}, "y must hold real numbers, not String"),
         ({"X": pd.DataFrame(X[:, :2], columns=["a", "a"])}, "more than one column named 'a'"),
         ({"X": X * changed(np.ones(10), 4, 1e200)}, "column 4 .* rescale"),
         ({"X": X * changed(np.ones(10), 4, 1e-200)}, "column 4 .* rescale"),

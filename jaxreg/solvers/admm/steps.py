@@ -89,6 +89,8 @@ class _State(NamedTuple):
 def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[PathSolution, Array]:
     """The solutions, along (L, k), and by how much rho grew on the whole. `is_even` is as `even_prox` needs."""
     xp, (length, k, m), dtype = namespace(start.z), start.z.shape, start.z.dtype
+    product = system.times(start.z)
+    first = _at_start(lanes, start.z, product)
     lams, is_free = lanes.lams[:, None, None], (lanes.regulariser.l1 == 0) & (lanes.regulariser.bounds is None)
     lanes = lanes._replace(objective=lanes.objective._replace(regulariser=lanes.regulariser.scaled(lams, lams)))
     period = max(_PERIOD, system.side // (length * k))  # steps that cost about as much as a factorisation
@@ -109,15 +111,24 @@ def solve(system: System, lanes: Lanes, start: Iterate, is_even: bool) -> tuple[
         patience = xp.where((state.best.least_tol <= lanes.tol).all(), 2, _PATIENCE)  # then the rest is polish
         return goes_on(state, lanes.max_iter) & (state.waited < patience)
 
-    zero, unknown = xp.zeros((), np.int32), xp.full((length, k), np.inf, dtype)
     start = start._replace(rho=xp.broadcast_to(xp.asarray(start.rho, dtype), m))
-    first = _Best(start.z, unknown, unknown, *2 * [xp.zeros((length, k), np.int32)])
-    state = _State(start, start, system.times(start.z), first, zero, unknown, zero)
+    zero, unknown = xp.zeros((), np.int32), xp.full((length, k), np.inf, dtype)
+    state = _State(start, start, product, first, zero, unknown, zero)
     end = while_loop(is_worthwhile, with_new_rho, state)
     z, gap, least_tol, n_iter, _ = end.best
     passed = (least_tol <= xp.maximum(lanes.aims, lanes.tol)[:, None]) & ~xp.isnan(gap)
     growth = xp.exp(xp.log(xp.where(is_free, 1, _adapted(lanes, end, n_iter >= 0, is_free) / start.rho)).mean())
     return PathSolution(z, gap, passed, xp.where(_is_open(lanes, end.best), end.steps, n_iter)), growth
+
+
+def _at_start(lanes: Lanes, z: Array, product: Array) -> _Best:
+    """A start that solves the first λ is kept: at the top of a path, steps would leave rounding in place of zeros."""
+    xp, regulariser = namespace(z), lanes.regulariser.scaled(lanes.lams[0], lanes.lams[0])
+    certificate = lanes.objective._replace(regulariser=regulariser).certify(z[0], product[0] * lanes.varies)
+    is_first = xp.broadcast_to(np.arange(len(z))[:, None] == 0, z.shape[:2])
+    solves = is_first & (certificate.least_tol <= lanes.aims[0] ** 2)
+    gap, least_tol = (xp.where(solves, each, np.inf) for each in certificate)
+    return _Best(z, gap, least_tol, xp.zeros(solves.shape, np.int32), 2 * solves.astype(np.int32))
 
 
 def _is_open(lanes: Lanes, best: _Best) -> Array:
