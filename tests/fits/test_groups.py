@@ -102,6 +102,14 @@ def test_float32_paths_under_jit(n, p, k):
             assert objective(found) - objective(exact[i]) < 1e-5 * y.var()
 
 
+@pytest.mark.parametrize("seed", [67, 115])
+def test_float32_settles_the_split_between_equal_columns_at_a_small_lam(seed):
+    X, y, _, labels = awkward(60, 12, seed, k=2)
+    summary = jax.device_get(jax.jit(lambda X, y: jaxreg.summarize([(X, y)]))(X, y))
+    path = jaxreg.path(summary, lams=3, penalty=Group(labels, 0.7), penalty_factor=np.linspace(1, 2, 12))
+    assert path.coef.dtype == np.float32 and path.converged.all()
+
+
 def test_a_traced_fit_whose_support_outgrows_its_working_set():
     X, y = gaussian(15, 600)
     labels = np.arange(600) // 300

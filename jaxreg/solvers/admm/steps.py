@@ -14,7 +14,7 @@ from jaxreg.core.arrays import Array, Count, Number, namespace
 from jaxreg.core.control import fold, while_loop
 from jaxreg.penalties.blocks import BlockRegulariser
 from jaxreg.solvers.admm.systems import Linear, System
-from jaxreg.solvers.proximal.certificate import Objective, negligible_gap
+from jaxreg.solvers.proximal.certificate import KKT_SHARE, Objective
 from jaxreg.solvers.proximal.continuation import PathSolution
 
 _RELAXATION = 1.7
@@ -172,9 +172,11 @@ def _adapted(lanes: Lanes, state: _State, counted: Array, is_free: Array) -> Arr
     of_z, of_dual = movement(z - state.before.z, rho), movement(dual - state.before.dual, 1 / rho)
     change = xp.where(of_z + of_dual > 0, (of_dual / of_z) ** 0.25, 1)
     change, eps = xp.clip(xp.nan_to_num(change, nan=1), 1 / _MOST_CHANGE, _MOST_CHANGE), float(np.finfo(rho.dtype).eps)
-    # A step magnifies rounding by 1/rho. Once only that is left, a larger one lets unpenalised columns settle.
-    is_noise = (state.waited > 0) & ((state.best.gap <= negligible_gap(rho.dtype)) | ~counted).all()
-    change = xp.where(is_noise & (state.best.least_tol == np.inf).any(), _MOST_CHANGE, change)
+    # A step magnifies rounding by 1/rho. If only unpenalised columns still fail for it, a larger rho lets them settle.
+    objective, l1 = lanes.objective, lanes.regulariser.l1
+    residual = abs(objective.xty - state.product - dual) * lanes.varies * counted[..., None]
+    fails = residual > KKT_SHARE * l1 + objective.rounding(z)[..., None]
+    change = xp.where((state.waited > 0) & fails.any() & ~(fails & (l1 > 0)).any(), _MOST_CHANGE, change)
     return xp.clip(rho * xp.where(is_free & lanes.varies, _MOST_CHANGE**-2, change), eps**0.5, eps**-0.25).astype(
         rho.dtype
     )
