@@ -75,7 +75,7 @@ class Problem:
         lower, upper, usable = read_bounds(bounds, positive, settings.included, settings.names, p, self.dtype)
         if usable is not True or is_traced(lower, upper):
             self.traced, self.valid = True, self.valid & usable
-        elif np.isinf([lower, upper]).all():
+        elif (lower == -np.inf).all() and (upper == np.inf).all():
             return regulariser
         box = Bounds(lower, upper)
         if type(regulariser) is Regulariser and not box.are_signs:

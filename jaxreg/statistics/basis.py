@@ -106,8 +106,9 @@ def _triangle_from_gram(sample: Sample, rows: Rows, rank: int | None) -> Array |
     if not may_square(rows, amplification) or not is_full_rank(amplification, sample.noise[kept].max()):
         return None
     r, tied = np.zeros_like(gram), sample.varies & ~kept
-    r[np.ix_(kept, kept)] = triangle
-    r[np.ix_(kept, tied)] = solve_triangle(triangle, gram[kept][:, tied], transpose=True)
+    places = np.flatnonzero(kept)[:, None]
+    r[places, np.flatnonzero(kept)] = triangle
+    r[places, np.flatnonzero(tied)] = solve_triangle(triangle, gram[kept][:, tied], transpose=True)
     return r
 
 

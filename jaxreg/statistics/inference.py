@@ -213,7 +213,7 @@ def _report_clustering(stderr: Array, shared: dict[str, Any], analysis: Analysis
     """Warn if the clusters leave some combination of the terms without a positive variance, other than by rank."""
     assert analysis.estimator.clusters is not None
     unknown, names = analysis.unknown[-stderr.shape[1] :], term_names(analysis.fit, stderr.shape[1])
-    lost = [names[j] for j in np.flatnonzero(np.isnan(stderr).any(axis=0) & ~unknown)]
+    lost = [names[j] for j in np.flatnonzero(np.isnan(np.asarray(stderr)).any(axis=0) & ~unknown)]
     listed = formatting.listed(lost)
     if analysis.estimator.clusters.both is not None:
         values = np.linalg.eigvalsh(shared["_basis_covariance"])

@@ -122,7 +122,7 @@ def read_rows(
             scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
             if power := LEVERAGE_POWER.get(cov):
                 typical = (weights[:, None] * pooled) ** 0.5 / total
-                scores = np.where(np.isnan(complement), typical, scores / complement ** (power / 2))
+                scores = np.where(np.isnan(np.asarray(complement)), typical, scores / complement ** (power / 2))
             if sparse:
                 all_scores.append(scores)
             elif lags and not used.all():  # a dropped row takes up no time

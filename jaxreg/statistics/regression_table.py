@@ -315,7 +315,7 @@ class Inference:
         values, basis, covariance, least = jax.tree.map(lambda each: np.asarray(each, float), stored)
         m, p = len(self.terms), len(self.vif)
         if self.collinearity is None:  # a traced call finds only the constant columns
-            null: Array = np.eye(p + 1)[:, np.r_[False, np.isinf(self.vif)]]
+            null: Array = np.eye(p + 1)[:, 1 + np.flatnonzero(self.vif == np.inf)]
         else:
             null = null_directions(self.collinearity, p)
         return Estimates(

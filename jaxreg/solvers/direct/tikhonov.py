@@ -146,7 +146,7 @@ class TikhonovFamily(RidgeFamily):
             penalised + zero,
             basis.coordinates * stretch,
             basis.directions * stretch[:, None],
-            kept.sum().astype(np.int32),
+            xp.asarray(kept.sum(), np.int32),
             *(self.error(zero[None])[0], zero + 1, zero, zero, basis.dropped * balance),
         )
 

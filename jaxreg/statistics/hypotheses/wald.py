@@ -76,7 +76,7 @@ class Estimates(NamedTuple):
 
     def test(self, matrix: Array, values: Array, names: Sequence[str]) -> tuple[Array, int]:
         """F (k,) for a user's restrictions, and how many are independent. Raises ValueError if there is no test."""
-        if not np.isfinite(self.covariance).all():
+        if not np.isfinite(np.asarray(self.covariance)).all():
             raise ValueError("this table has no standard errors: see its status")
         if (undetermined := self.undetermined(matrix)).any():
             involved = np.flatnonzero(matrix[undetermined].any(axis=0) & self.null.any(axis=1))
@@ -87,7 +87,7 @@ class Estimates(NamedTuple):
             raise ValueError(
                 f"{self.most + 1} clusters allow a joint test of {self.most} restrictions, not {len(matrix)}"
             )
-        if np.isnan(statistic := self.f_statistic(matrix, values)).any():
+        if np.isnan(statistic := np.asarray(self.f_statistic(matrix, values))).any():
             raise ValueError(f"these restrictions cannot be tested: {SINGULAR}")
         return statistic, len(matrix)
 
