@@ -62,11 +62,9 @@ class Group(_BlockNorm):
         return replace(self, labels=labels)
 
     def regulariser(self, l1: Any, l2: Any, p: int, names: Names = None, dtype: Any = float) -> BlockRegulariser:
-        if self.labels is None:
-            raise ValueError(
-                "Group needs labels, one for each column, unless X is a frame with categories or a formula"
-            )
-        labels = in_column_order(self.labels, names, "Group's labels")
+        labels = names if self.labels is None else in_column_order(self.labels, names, "Group's labels")
+        if labels is None:
+            raise ValueError("Group needs labels, one for each column, unless X is a data frame or a formula")
         if len(labels) != p:
             raise ValueError(f"Group has {len(labels)} labels, but X has {p} columns: it needs one for each")
         groups, ids = encode_labels(np.array(labels, int if set(map(type, labels)) == {int} else object), "Group")

@@ -190,6 +190,12 @@ def test_labels_go_by_name_and_survive_a_pickle():
         assert_allclose(model.fit(frame, y).coef_, expected.coef)
 
 
+def test_without_labels_each_column_of_a_frame_of_numbers_is_a_group():
+    X, y = gaussian(50, 4)
+    fit = jaxreg.lasso(pd.DataFrame(X, columns=list("abcd")), y, 0.5, penalty=Group(), standardize=False)
+    assert_allclose(fit.coef, linear_model.Lasso(0.5, tol=1e-14).fit(X, y).coef_, atol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
