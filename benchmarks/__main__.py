@@ -17,23 +17,8 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import (
-    clustered,
-    formulas,
-    many,
-    memory,
-    nist,
-    robust,
-    smoothing,
-    speed,
-    startup,
-    streaming,
-    structured,
-    traced,
-    transforms,
-    untuned,
-)
-from benchmarks.report import FLOOR_MARGIN, Table, Unmeasured
+from benchmarks.groups import blind, features, memory, nist, real, speed, startup, streaming, traced, transforms
+from benchmarks.report import FLOOR_MARGIN, Comparison, Table, Unmeasured
 
 GROUPS = {
     "fits": speed.fits,
@@ -51,16 +36,14 @@ GROUPS = {
     "streaming": streaming.cases,
     "sparse": speed.sparse_path,
     "nist": nist.cases,
-    "untuned": untuned.cases,
     "ridge-folds": speed.ridge_folds,
-    "many": many.cases,
-    "robust": robust.cases,
-    "robust-untuned": robust.untuned,
-    "clustered": clustered.cases,
-    "formulas": formulas.cases,
-    "smoothing": smoothing.cases,
-    "structured": structured.cases,
-    "structured-untuned": structured.untuned,
+    "many": features.many_fits,
+    "robust": features.robust_fits,
+    "tables": features.tables,
+    "smoothing": features.splines,
+    "structured": features.structured_fits,
+    "real": real.cases,
+    "blind": blind.cases,
 }
 
 METHOD = f"""\
@@ -76,6 +59,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", action="extend", metavar="TEXT", help=f"part of a row's name, or: {', '.join(GROUPS)}")
     add("--scale", type=float, default=1.0, metavar="FRACTION", help="share of each problem's entries (default 1)")
+    add("--seed", type=int, default=0, help="draws the shapes and layouts of the blind group (default 0)")
     add("--json", type=Path, metavar="FILE", help="also write the figures, with each peer's tolerance")
     add("--data", type=Path, default=Path("../shared/data"), metavar="DIR", help="real tables (default %(default)s)")
     add("--adelie-python", default=os.environ.get("ADELIE_PYTHON"), metavar="EXE", help="default $ADELIE_PYTHON")
@@ -104,7 +88,7 @@ def measure(case: Case) -> tuple[Sequence[Line], bool]:
 
 def main() -> int:
     options, start = parse_options(), time.perf_counter()
-    settings = Settings(options.scale, options.data, options.adelie_python)
+    settings = Settings(options.scale, options.data, options.adelie_python, options.seed)
     chosen = {
         name: [c for c in group(settings) if is_selected(name, c, options.only)] for name, group in GROUPS.items()
     }
@@ -117,6 +101,7 @@ def main() -> int:
         print(f"\n**Scaled to {settings.scale:g}: the targets are set for full size.**")
     rows: list[dict[str, Any]] = []
     record, failures = {"hardware": hardware, "versions": versions, "scale": settings.scale, "rows": rows}, 0
+    losses = []
     for group in filter(chosen.get, chosen):
         print(f"\n## {group}", flush=True)
         table = Table()
@@ -126,9 +111,15 @@ def main() -> int:
             for line in lines:
                 cells = {"Work": case.work, "Shape": case.shape, **line.cells()}
                 table.add(cells)
+                if isinstance(line, Comparison) and (line.ratio or 1) < 1 and (line.ours.seconds or 0) > 1e-3:
+                    losses.append((line.ratio, cells))
                 rows.append({"group": group, "cells": cells, **dataclasses.asdict(line)})  # type: ignore[call-overload]
             if options.json:  # after every case, so that an interrupted run keeps its figures
                 options.json.write_text(json.dumps(record, indent=1, default=float))
+    print("\n## Calls over 1 ms that lose, worst first")
+    table = Table()
+    for _, cells in sorted(losses, key=lambda loss: loss[0] or 0):
+        table.add({name: cells[name] for name in ("Ratio", "Work", "Shape", "Through", "jaxreg", "Fastest peer")})
     missed = sum(row["cells"].get("Verdict") == "**missed**" for row in rows)
     print(f"\n{len(rows)} rows in {time.perf_counter() - start:.0f} s: {missed} missed, {failures} failed.")
     return int(failures > 0)

@@ -36,6 +36,7 @@ class Settings:
     scale: float
     data: Path
     adelie_python: str | None
+    seed: int = 0
 
     def shape(self, n: int, p: int, rho: float = 0.5) -> Shape:
         """About `scale` of the entries. Both sides shrink alike, so that tall stays tall; ten folds stay equal."""

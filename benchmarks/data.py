@@ -1,7 +1,9 @@
 """Seeded problems, each in the raw form that jaxreg gets and the standardised form that the peers get."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,13 @@ class Data:
     @property
     def single_precision(self) -> bool:
         return bool(self.y.dtype == np.float32)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"x{j}" for j in range(self.X.shape[1])]
+
+    def astype(self, dtype: Any) -> "Data":
+        return replace(self, X=np.asarray(self.X, dtype), y=self.y.astype(dtype))
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -63,6 +72,12 @@ class Data:
         return y - self.shares @ y
 
     @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted means of ZᵀZ (p, p) and of yᵀZ (k, p)."""
+        weighted = self.Z if self.weights is None else self.Z * (len(self.y) * self.shares)[:, None]
+        return weighted.T @ self.Z / len(self.y), self.targets.T @ weighted / len(self.y)
+
+    @cached_property
     def for_peers(self) -> tuple[Any, np.ndarray]:
         """`Z` and `targets` in the container, memory order and dtype of X and y."""
         Z = self.Z.astype(self.y.dtype, copy=False)
@@ -82,12 +97,13 @@ class Data:
         return np.random.default_rng(0).permutation(len(self.y)) % FOLDS
 
 
-def draw(shape: Shape, targets: int = 1) -> Data:
+def draw(shape: Shape, targets: int = 1, seed: int = 0) -> Data:
     """Gaussian columns, each correlated ρ with its neighbour."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.standard_normal((shape.n, shape.p))
-    for j in range(1, shape.p):  # in place, so that drawing does not raise the peak memory
-        X[:, j] = shape.rho * X[:, j - 1] + np.sqrt(1 - shape.rho**2) * X[:, j]
+    for rows in np.array_split(X, -(-shape.n // 4096)):  # in place, so that drawing does not raise the peak memory
+        for j in range(1, shape.p):
+            rows[:, j] = shape.rho * rows[:, j - 1] + np.sqrt(1 - shape.rho**2) * rows[:, j]
     y = [_response(X, rng) for _ in range(targets)]
     return Data(X, y[0] if targets == 1 else np.column_stack(y))
 
@@ -109,6 +125,20 @@ def draw_sparse(shape: Shape) -> Data:
     rng = np.random.default_rng(0)
     X = sparse.random(shape.n, shape.p, 10 / shape.n, "csc", random_state=rng, data_rvs=rng.standard_normal)
     return Data(X, _response(X, rng))
+
+
+def with_heavy_tails(data: Data) -> Data:
+    return replace(data, y=data.y + np.random.default_rng(1).standard_t(3, len(data.y)))
+
+
+# Other forms of the same problem. "offsets" puts each column 100 sd from zero, in units of its own.
+LAYOUTS: dict[str, Callable[[Data], Data]] = {
+    "float32": lambda data: data.astype(np.float32),
+    "column-major": lambda data: replace(data, X=np.asfortranarray(data.X)),
+    "data frame": lambda data: replace(data, X=import_module("pandas").DataFrame(data.X, columns=data.names)),
+    "offsets": lambda data: replace(data, X=(data.X + 100) * np.geomspace(1e-3, 1e3, data.X.shape[1])),
+    "weights": lambda data: replace(data, weights=np.random.default_rng(1).exponential(size=len(data.y))),
+}
 
 
 def _response(X: Any, rng: np.random.Generator) -> np.ndarray:

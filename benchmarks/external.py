@@ -29,7 +29,7 @@ class Worker:
 
     def contender(self, work: str) -> Contender:
         name = self.name if work == "path" else f"{work}.{self.name}"
-        return Contender(name, partial(self._ask, work), tolerance=1e-7, haste=1.5, setup=self._started)
+        return Contender(name, partial(self._ask, work), tolerance=1e-7, haste=1.5, overhead=0.3, setup=self._started)
 
     @contextmanager
     def _started(self) -> Iterator[None]:

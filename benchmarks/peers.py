@@ -3,15 +3,12 @@
 Optional packages are imported on use, so that a missing one is reported in its row.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-import jax
 import numpy as np
-import optax
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit
@@ -20,6 +17,7 @@ from benchmarks.cases import Shape
 from benchmarks.data import FOLDS, Data, draw
 from benchmarks.race import Contender
 
+_GAMMAS = np.linspace(0, 1, 5)
 _LOOSE = 1e-4
 _UNLIMITED = 1_000_000  # iterations: only the tolerance or the clock stops a peer
 
@@ -38,38 +36,42 @@ def ridge(data: Data, lam: float) -> list[Contender]:
     return [Contender("scikit-learn", lambda: model.fit(*data.for_peers, sample_weight=data.weights).coef_)]
 
 
-def sklearn_lasso(data: Data, lam: float) -> Contender:
+def sklearn_lasso(data: Data, lam: float, l1_ratio: float = 1) -> Contender:
     def run(tol: float) -> np.ndarray:
-        model = linear_model.Lasso(lam, tol=tol, fit_intercept=False, copy_X=False, max_iter=_UNLIMITED)
-        return model.fit(*_weighted(data)).coef_
+        options = {"tol": tol, "fit_intercept": False, "copy_X": False, "max_iter": _UNLIMITED}
+        return linear_model.ElasticNet(lam, l1_ratio=l1_ratio, **options).fit(*_weighted(data)).coef_
 
     return Contender("scikit-learn", run, tolerance=_LOOSE)
 
 
-def sklearn_path(data: Data, lams: np.ndarray) -> Contender:
+def sklearn_path(data: Data, lams: np.ndarray, l1_ratio: float = 1) -> Contender:
     """Handed the Gram matrix of tall data, and told not to check its input, it never copies X."""
 
     def run(tol: float) -> list[np.ndarray]:
         Z, y = _weighted(data)
-        solve = partial(linear_model.lasso_path, alphas=lams, tol=tol, max_iter=_UNLIMITED, copy_X=False)
-        if not data.tall:
-            return [solve(Z, y, precompute=False, **_centring(Z))[1]]
-        Z, targets = np.asarray(Z), np.ascontiguousarray(y.reshape(len(y), -1).T)
-        solve = partial(solve, precompute=Z.T @ Z, check_input=False)
+        solve = partial(
+            linear_model.enet_path, l1_ratio=l1_ratio, alphas=lams, tol=tol, max_iter=_UNLIMITED, copy_X=False
+        )
         # Given all the targets at once, it would solve the group lasso.
+        targets = np.ascontiguousarray(y.reshape(len(y), -1).T)
+        if not data.tall:
+            return [solve(Z, target, precompute=False, **_centring(Z))[1] for target in targets]
+        Z = np.asarray(Z)
+        solve = partial(solve, precompute=Z.T @ Z, check_input=False)
         return [solve(Z, target, Xy=products)[1] for target, products in zip(targets, targets @ Z, strict=True)]
 
     name = "scikit-learn (Gram)" if data.tall else "scikit-learn"
-    return Contender(name, run, lambda paths: np.moveaxis(np.array(paths), -1, 0), _LOOSE)
+    return Contender(name, run, _by_lam, _LOOSE)
 
 
 def celer_path(data: Data, lams: np.ndarray) -> Contender:
-    def run(tol: float) -> np.ndarray:
+    def run(tol: float) -> list[np.ndarray]:
         Z, y = _weighted(data)
-        options = {"alphas": lams, "tol": tol, "max_iter": 100, "prune": True, **_centring(Z)}
-        return import_module("celer").celer_path(Z, y, "lasso", **options)[1].T
+        options = {"alphas": lams.astype(y.dtype), "tol": tol, "max_iter": 100, "prune": True, **_centring(Z)}
+        solve = partial(import_module("celer").celer_path, pb="lasso", **options)
+        return [solve(Z, target)[1] for target in np.ascontiguousarray(y.reshape(len(y), -1).T)]
 
-    return Contender("celer", run, tolerance=_LOOSE, setup=lambda: nullcontext(import_module("celer")))
+    return Contender("celer", run, _by_lam, _LOOSE, setup=lambda: nullcontext(import_module("celer")))
 
 
 def skglm_path(data: Data, lams: np.ndarray) -> Contender:
@@ -101,24 +103,47 @@ def sklearn_lasso_cv(data: Data) -> Contender:
     return Contender("LassoCV", run, lambda errors: np.mean(errors, axis=0) @ fold_shares, _LOOSE)
 
 
-def ridge_cv(data: Data, lams: np.ndarray, leave_one_out: bool) -> list[Contender]:
-    """Their answer is the least held-out error. Their alpha is λ times the number of training rows."""
-    n = len(data.y)
-    if leave_one_out:
-        model = linear_model.RidgeCV(alphas=(n - 1) * lams)
-        return [Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_)]
-    options = {"alphas": (n - n / FOLDS) * lams, "cv": PredefinedSplit(data.folds), "fit_intercept": True}
-    model = linear_model.RidgeCV(scoring="neg_mean_squared_error", **options)
+def relaxed_cv(data: Data) -> Contender:
+    """By hand: a lasso path for each fold, and a refit for each set of columns. Its answer is the least error."""
+    Z, y = map(np.asarray, data.for_peers)
 
-    def himalaya() -> float:
+    def run(tol: float) -> float:
+        errors = np.zeros((len(_GAMMAS), len(data.lams)))
+        for held in data.folds == np.arange(FOLDS)[:, None]:
+            A, b = Z[~held], y[~held]
+            A, b, A_held, b_held = A - A.mean(0), b - b.mean(), Z[held] - A.mean(0), y[held] - b.mean()
+            gram, products, refits = A.T @ A, b @ A, {}
+            options = {"alphas": data.lams, "tol": tol, "max_iter": _UNLIMITED, "check_input": False, "copy_X": False}
+            coef = linear_model.lasso_path(A, b, precompute=gram, Xy=products, **options)[1].T
+            refit = np.zeros_like(coef)
+            for row, kept in zip(refit, coef != 0, strict=True):
+                if kept.tobytes() not in refits:
+                    refits[kept.tobytes()] = np.linalg.solve(gram[np.ix_(kept, kept)], products[kept])
+                row[kept] = refits[kept.tobytes()]
+            shrunk, full = b_held - coef @ A_held.T, b_held - refit @ A_held.T
+            sums = [np.einsum("li,li->l", *pair) for pair in ((shrunk, shrunk), (shrunk, full), (full, full))]
+            errors += np.c_[_GAMMAS**2, 2 * _GAMMAS * (1 - _GAMMAS), (1 - _GAMMAS) ** 2] @ sums
+        return float(errors.min() / len(y))
+
+    return Contender("scikit-learn, refitted", run, tolerance=_LOOSE)
+
+
+def leave_one_out(data: Data, lams: np.ndarray, per_target: bool) -> Contender:
+    """Its answer is the least held-out error. Its alpha is λ times the number of training rows."""
+    model = linear_model.RidgeCV(alphas=(len(data.y) - 1) * lams, alpha_per_target=per_target)
+    return Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_)
+
+
+def himalaya(data: Data, lams: np.ndarray) -> Contender:
+    """As `leave_one_out`, for ten folds. scikit-learn refits at each λ, and is slower."""
+    options = {"alphas": len(data.y) * (1 - 1 / FOLDS) * lams, "cv": PredefinedSplit(data.folds), "fit_intercept": True}
+
+    def run() -> float:
         # SVD is its only solver. Without batches it holds a λ × p × n array: gigabytes.
         search = import_module("himalaya.ridge").RidgeCV(solver_params={"n_alphas_batch": 5}, **options)
         return -search.fit(*data.for_peers).cv_scores_[0]
 
-    return [
-        Contender("himalaya", himalaya, setup=lambda: nullcontext(import_module("himalaya.ridge"))),
-        Contender("RidgeCV", lambda: -model.fit(*data.for_peers).best_score_),
-    ]
+    return Contender("himalaya", run, setup=lambda: nullcontext(import_module("himalaya.ridge")))
 
 
 def statsmodels_table(data: Data) -> Contender:
@@ -136,32 +161,9 @@ def statsmodels_table(data: Data) -> Contender:
     )
 
 
-def optax_scan(data: Data, learning_rate: float, steps: int) -> Contender:
-    """Adam on the rows, in float64, compiled beforehand."""
-    adam, (Z, y) = optax.adam(learning_rate), data.for_peers
-
-    @jax.jit
-    def descend(Z: jax.Array, y: jax.Array) -> jax.Array:
-        def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
-            coef, state = carry
-            loss, grad = jax.value_and_grad(lambda coef: optax.l2_loss(Z @ coef, y / y.std()).mean())(coef)
-            updates, state = adam.update(grad, state)
-            return (optax.apply_updates(coef, updates), state), loss
-
-        start = jax.numpy.zeros(Z.shape[1])
-        return jax.lax.scan(step, (start, adam.init(start)), length=steps)[0][0] * y.std()
-
-    @contextmanager
-    def compiled() -> Iterator[None]:
-        with jax.enable_x64():
-            descend.lower(Z, y).compile()
-        yield
-
-    def run() -> np.ndarray:
-        with jax.enable_x64():
-            return np.asarray(descend(Z, y))
-
-    return Contender("optax scan", run, setup=compiled)
+def _by_lam(paths: list[np.ndarray]) -> np.ndarray:
+    """(L, k, p) from a (p, L) path for each target."""
+    return np.moveaxis(np.array(paths), -1, 0)
 
 
 def _weighted(data: Data) -> tuple[Any, np.ndarray]:
@@ -169,8 +171,8 @@ def _weighted(data: Data) -> tuple[Any, np.ndarray]:
     Z, y = data.for_peers
     if data.weights is None:
         return Z, y
-    root = np.sqrt(data.weights / data.weights.mean())
-    return Z * root[:, None], y * root
+    root = np.sqrt(data.weights / data.weights.mean()).astype(y.dtype)
+    return Z * root[:, None], (y.T * root).T
 
 
 def _centring(Z: Any) -> dict[str, np.ndarray]:

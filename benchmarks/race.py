@@ -1,5 +1,6 @@
 """The timing method: bring each contender to the same accuracy, then let them take turns."""
 
+import math
 import signal
 import statistics
 import time
@@ -14,7 +15,9 @@ from benchmarks.cases import Absent
 from benchmarks.report import Comparison, Timing
 
 SLOW = 2.0  # seconds from which one reading is enough
-TIGHTENINGS = 12
+LONG = 0.3  # seconds from which the reading taken on entry counts as a round
+RUNG = 10**0.5  # a peer's tolerances are its loosest over the powers of this
+RUNGS = 24
 
 Check = Callable[[Any], float]  # an answer's error over the error allowed: at most 1 passes
 
@@ -43,6 +46,7 @@ class Contender:
     read: Callable[[Any], Any] = lambda result: result  # gives the answer in the form that the check takes
     tolerance: float | None = None
     haste: float = 1.0  # up to 2 where the gap falls only as the root of the tolerance
+    overhead: float = 0.0  # seconds of a run that are not timed, and so do not count towards a cut-off
     setup: Callable[[], AbstractContextManager[Any]] = nullcontext
     tuned_on: tuple["Contender", Check] | None = None  # cheaper work that fixes the tolerance, as a path does for CV
 
@@ -59,9 +63,9 @@ class Race:
     ours: Sequence[Contender]
     peers: Sequence[Contender]
     check: Check
-    floor: Callable[[], Any] | None = None
-    patience: float = 240.0  # seconds allowed to a peer while none has finished
-    rounds: int = 5
+    floors: Sequence[Callable[[], Any]] = ()  # ways to do the least work that the fit needs
+    patience: float = 15.0  # seconds allowed to a peer while none has finished, or more if the target needs them
+    rounds: int = 3
     against: str | None = None  # as in `Comparison`
 
 
@@ -76,17 +80,23 @@ def run_race(race: Race, target: float) -> list[Comparison]:
     """One comparison for each of `race.ours`, whose speed should be `target` times the fastest peer's."""
     with ExitStack() as running:
         ours = [_enter_ours(each, race.check) for each in race.ours]
-        for each in race.ours[:-1]:  # the later first calls cleared what these had compiled
-            each.run()
+        for each in ours[:-1]:  # the later first calls cleared what these had compiled
+            if _is_quick(each):
+                each.contender.run()
+        limit = max(race.patience, 1.1 * max(target, 2) * max(each.timing.seconds or 0 for each in ours))
         peers: list[_Entrant] = []
         for peer in race.peers:
-            best = min((each.timing.seconds for each in peers if each.timing.seconds), default=None)
-            limit = race.patience if best is None else min(max(2 * best, 1), best + 5)
             peers.append(_enter_peer(peer, race.check, limit, running))
-        floor = [_Entrant(Timing("floor", 0.0), Contender("floor", race.floor))] if race.floor else []
-        _take_turns(ours + floor + [each for each in peers if (each.timing.seconds or SLOW) < SLOW], race.rounds)
+            if seconds := peers[-1].timing.seconds:
+                limit = min(limit, max(1.5 * seconds, 0.3))
+        floor = [_enter_floor(race.floors)] if race.floors else []
+        _take_turns([each for each in ours + floor + peers if _is_quick(each)], race.rounds)
     peer_timings, floor_seconds = [each.timing for each in peers], floor[0].timing.seconds if floor else None
     return [Comparison(each.timing, peer_timings, floor_seconds, target, race.against) for each in ours]
+
+
+def _is_quick(entrant: _Entrant) -> bool:
+    return entrant.timing.seconds is not None and entrant.timing.seconds < SLOW
 
 
 def _enter_ours(contender: Contender, check: Check) -> _Entrant:
@@ -95,16 +105,25 @@ def _enter_ours(contender: Contender, check: Check) -> _Entrant:
     first, result = _time(contender, None)
     if not (error := check(contender.read(result))) <= 1:
         raise Inaccurate(f"{contender.name} has {error:.3g} times the error allowed")
-    return _Entrant(Timing(contender.name, first_call=first), contender)
+    _settle()
+    return _Entrant(Timing(contender.name, _time(contender, None).seconds, first), contender)
+
+
+def _enter_floor(ways: Sequence[Callable[[], Any]]) -> _Entrant:
+    entrants = [_Entrant(Timing("floor"), Contender("floor", way)) for way in ways]
+    _take_turns(entrants, 2)
+    return min(entrants, key=lambda each: each.timing.seconds or 0)
 
 
 def _enter_peer(peer: Contender, check: Check, limit: float, running: ExitStack) -> _Entrant:
-    tolerance = peer.tolerance
     try:
         running.enter_context(peer.setup())
         if peer.tuned_on:
-            _, tolerance = _tighten(*peer.tuned_on, tolerance, limit)
-        seconds, tolerance = _tighten(peer, check, tolerance, limit, attempts=1 if peer.tuned_on else TIGHTENINGS)
+            _, tolerance = _tighten(*peer.tuned_on, limit)
+            seconds, error = _attempt(peer, check, tolerance, limit)
+            _require_accuracy(error)
+        else:
+            seconds, tolerance = _tighten(peer, check, limit)
     except (Absent, ModuleNotFoundError) as cause:
         return _Entrant(Timing(peer.name, note=f"absent ({cause})"), peer)
     except Inaccurate as cause:
@@ -114,27 +133,47 @@ def _enter_peer(peer: Contender, check: Check, limit: float, running: ExitStack)
     return _Entrant(Timing(peer.name, seconds, tolerance=tolerance), peer, tolerance)
 
 
-def _tighten(
-    peer: Contender, check: Check, tolerance: float | None, limit: float, attempts: int = TIGHTENINGS
-) -> tuple[float, float | None]:
-    """The time and the tolerance of the first run that is accurate enough."""
-    for _ in range(attempts):
-        _settle()
-        with _cut_off_after(limit):
-            seconds, result = _time(peer, tolerance)
-        if (error := check(peer.read(result))) <= 1:
-            return seconds, tolerance
-        if tolerance is None:
-            break
-        tolerance /= min(max(error, 2), 300) ** peer.haste  # by no more than the gap has still to fall
-    raise Inaccurate(f"inaccurate ({error:.2g}× the error allowed)")
+def _tighten(peer: Contender, check: Check, limit: float) -> tuple[float, float | None]:
+    """The time and the tolerance of the loosest rung that is accurate enough.
+
+    It leaps down by as much as the error has still to fall, and bisects if it may have leapt too far.
+    """
+    failed, rung, passed = -1, 0, None
+    while True:
+        tolerance = peer.tolerance and peer.tolerance / RUNG**rung
+        seconds, error = _attempt(peer, check, tolerance, limit)
+        if error <= 1:
+            passed = rung, seconds, tolerance
+        else:
+            failed = rung
+        if passed and passed[0] == failed + 1:
+            return passed[1:]
+        if passed:
+            rung = rung - 1 if 1 / RUNG < error <= 1 else (failed + passed[0]) // 2
+        elif tolerance is None or rung >= RUNGS or math.isnan(error):
+            _require_accuracy(error)
+        else:
+            rung += math.ceil(peer.haste * math.log(min(error, 1000), RUNG))
+
+
+def _attempt(peer: Contender, check: Check, tolerance: float | None, limit: float) -> tuple[float, float]:
+    """The time and the error of one run."""
+    _settle()
+    with _cut_off_after(limit + peer.overhead):
+        seconds, result = _time(peer, tolerance)
+    return seconds, check(peer.read(result))
+
+
+def _require_accuracy(error: float) -> None:
+    if not error <= 1:
+        raise Inaccurate(f"inaccurate ({error:.2g}× the error allowed)")
 
 
 def _take_turns(entrants: Sequence[_Entrant], rounds: int) -> None:
-    readings: list[list[float]] = [[] for _ in entrants]
-    for turn in range(rounds):
+    readings = [[seconds] if (seconds := each.timing.seconds or 0) > LONG else [] for each in entrants]
+    for _ in range(rounds):
         for entrant, taken in zip(entrants, readings, strict=True):
-            if taken and (taken[0] >= SLOW or (turn >= 3 and sum(taken) >= SLOW)):
+            if len(taken) == rounds:
                 continue
             _settle()
             burst: list[float] = []  # a short call is repeated, since the pause leaves the processor cold

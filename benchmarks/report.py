@@ -1,8 +1,10 @@
 """Measured rows, their verdicts, and the Markdown that shows them."""
 
+import math
 from dataclasses import dataclass
 
-FLOOR_MARGIN = 1.3  # no target asks for less than this many times one bare XᵀX
+MISSED = "**missed**"
+FLOOR_MARGIN = 1.25  # no target asks for less than this many times the quickest bare XᵀX
 
 
 @dataclass
@@ -29,21 +31,34 @@ class Comparison:
     target: float
     against: str | None = None  # the peer that the target names, where that is not simply the fastest
 
+    @property
+    def ranked(self) -> list[Timing]:
+        return sorted(self.peers, key=lambda peer: (peer.seconds is None, peer.seconds or peer.cut_off or math.inf))
+
+    @property
+    def rival(self) -> Timing:
+        return next((peer for peer in self.peers if peer.name == self.against), self.ranked[0])
+
+    @property
+    def ratio(self) -> float | None:
+        """The rival's time over jaxreg's: a lower bound, if the rival was cut off."""
+        best = self.rival.seconds or self.rival.cut_off
+        return best / self.ours.seconds if best and self.ours.seconds else None
+
+    @property
+    def verdict(self) -> str:
+        if self.ratio is None:
+            return "no peer"
+        if self.ratio >= self.target:
+            return "met"
+        if self.floor and (self.ours.seconds or 0) <= FLOOR_MARGIN * self.floor:
+            return "met (floor)"
+        return "undecided" if self.rival.cut_off else MISSED
+
     def cells(self) -> dict[str, str]:
-        peers = sorted(self.peers, key=lambda peer: peer.seconds or peer.cut_off or float("inf"))
-        rival = next((peer for peer in peers if peer.name == self.against), peers[0])
-        ours, best = self.ours.seconds, rival.seconds or rival.cut_off
-        if ours is None or best is None:
-            ratio, verdict = "", "no peer"
-        else:
-            ratio = f"{'> ' if rival.cut_off else ''}{significant(best / ours)}×"
-            ratio += "" if rival is peers[0] else f" against {rival.name}"
-            if best / ours >= self.target:
-                verdict = "met"
-            elif self.floor and ours <= FLOOR_MARGIN * self.floor:
-                verdict = "met (floor)"
-            else:
-                verdict = "undecided" if rival.cut_off else "**missed**"
+        peers, ours, verdict = self.ranked, self.ours.seconds, self.verdict
+        ratio = f"{'> ' if self.rival.cut_off else ''}{significant(self.ratio)}×" if self.ratio else ""
+        ratio += "" if self.rival is peers[0] else f" against {self.rival.name}"
         return {
             "Through": self.ours.name,
             "jaxreg": duration(ours),

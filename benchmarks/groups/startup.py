@@ -1,30 +1,20 @@
 """What a new process costs: compile time, and the command line from start to finish."""
 
-import json
-import os
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import polars as pl
-
 import jaxreg
-from benchmarks.accuracy import distance, ridge_solution
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import draw
-from benchmarks.external import WORKERS
 from benchmarks.groups.speed import SMALL, path_shapes
 from benchmarks.isolation import in_new_process
-from benchmarks.race import Contender, Race, run_race
+from benchmarks.race import run_race
 from benchmarks.report import Bound, Comparison, duration
+from benchmarks.works import commands
 
 _BYTES_PER_CELL = 19.6  # a Gaussian float64 in full, and its comma
 
@@ -49,7 +39,7 @@ def _compile_time(shape: Shape) -> list[Bound]:
 
 def _import_time() -> float:
     script = "import time; start = time.perf_counter(); import jax; print(time.perf_counter() - start)"
-    return float(_python("-c", script))
+    return float(commands.python("-c", script))
 
 
 def _first_and_warm(shape: Shape) -> tuple[float, float]:
@@ -63,26 +53,5 @@ def _first_and_warm(shape: Shape) -> tuple[float, float]:
 
 
 def _fit_file(shape: Shape, target: float) -> list[Comparison]:
-    """The first call has an empty compilation cache, in a temporary folder; the others find it warm."""
-    data = draw(shape)
-    names, reference = [f"x{j}" for j in range(shape.p)], ridge_solution(data, 0) / data.scale
-
-    def check(output: str) -> float:
-        coef = json.loads(output)["coef"]
-        return distance(np.array([coef[name] for name in names]), reference) / 1e-8
-
     with TemporaryDirectory() as folder:
-        file = str(Path(folder) / "table.csv")
-        pl.DataFrame(data.X, names, orient="row").with_columns(y=data.y).write_csv(file)
-        ours = partial(_python, "-m", "jaxreg", "fit", file, "--target", "y", "--json", XDG_CACHE_HOME=folder)
-
-        def script(name: str, engine: str, needs: str) -> Contender:
-            run = partial(_python, str(WORKERS / "pandas_fit.py"), file, "y", engine)
-            return Contender(name, run, setup=lambda: nullcontext(import_module(needs)))
-
-        peers = [script("pandas + scikit-learn", "c", "pandas"), script("the same by pyarrow", "pyarrow", "pyarrow")]
-        return run_race(Race([Contender("command line", ours)], peers, check), target)
-
-
-def _python(*arguments: str, **environment: str) -> str:
-    return subprocess.check_output([sys.executable, *arguments], text=True, env=os.environ | environment)
+        return run_race(commands.ols(draw(shape), Path(folder), ("c", "pyarrow")), target)

@@ -14,7 +14,7 @@ from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import Data, draw, gaussian
 from benchmarks.race import Contender, Race, run_race, warmed
 from benchmarks.report import Comparison
-from benchmarks.works import RIDGE_LAMS
+from benchmarks.works.linear import RIDGE_LAMS
 
 
 def cases(settings: Settings) -> Iterator[Case]:
