@@ -11,17 +11,23 @@ from jax import lax
 
 from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, map_leaves, namespace, stack, stop_gradient, take
 from jaxreg.core.execution import precise
+from jaxreg.core.threads import in_threads
 
 T = TypeVar("T")
 
 
-def each(function: Callable[[Any], T], count: int, traced: bool, side_by_side: bool = False) -> T:
-    """Stack `function(0) … function(count − 1)`. Under `jit` it is compiled once: in a loop, or by `vmap`."""
+def each(function: Callable[[Any], T], count: int, traced: bool, side_by_side: bool = False, threads: int = 1) -> T:
+    """Stack `function(0) … function(count − 1)`. Under `jit` it is compiled once: in a loop, or by `vmap`.
+
+    Otherwise up to `threads` share the calls, which must then touch no tracer.
+    """
     if count == 1:
         return map_leaves(lambda leaf: namespace(leaf).asarray(leaf)[None], function(0))
     if traced and is_traced(indices := jnp.arange(count)):
         return jax.vmap(function)(indices) if side_by_side else lax.map(function, indices)
-    return stack([function(i) for i in range(count)])
+    if threads == 1:
+        return stack([function(i) for i in range(count)])
+    return stack(in_threads(precise(function), range(count), threads))  # JAX's settings are each thread's own
 
 
 def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:

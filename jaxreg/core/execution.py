@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.core.arrays import in_jax, is_traced, namespace
+from jaxreg.core.threads import blas_threads_for
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +34,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
             jax.numpy_rank_promotion("allow"),
             np.errstate(all="ignore"),  # overflow and NaN are found in the results, and reported by name
             _on_mesh_of(*args[:1]),
+            blas_threads_for(*args[:1]),
         ):
             return function(*args, **kwargs)
 

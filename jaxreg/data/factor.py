@@ -55,12 +55,19 @@ def by_householder(rows: Rows, moments: Moments) -> Factor:
     """
     xp, (p, k) = namespace(rows.X), moments.xy.shape
     total = xp.where(moments.weight > 0, moments.weight, 1)
-    factor = Factor(np.zeros((0, p + 1)), np.zeros((0, k)), np.zeros(k))
-    for block in rows.blocks(moments.origin, dense=True):
-        root = xp.sqrt((1 if block.weights is None else block.weights[:, None]) / total)
-        X = xp.concatenate([xp.ones_like(block.X[:, :1]), block.X - moments.offset.x], axis=1) * root
-        y = (block.y - moments.offset.y) * root
-        factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, max(_LEAF_ROWS, 4 * p), _rotated)
+
+    def of_span(span: Rows, _: int) -> Factor:
+        factor = Factor(np.zeros((0, p + 1)), np.zeros((0, k)), np.zeros(k))
+        for block in span.blocks(moments.origin, dense=True):
+            root = xp.sqrt((1 if block.weights is None else block.weights[:, None]) / total)
+            X = xp.concatenate([xp.ones_like(block.X[:, :1]), block.X - moments.offset.x], axis=1) * root
+            y = (block.y - moments.offset.y) * root
+            factor = extend(factor, X, y) if rows.on_host else _by_tree(X, y, max(_LEAF_ROWS, 4 * p), _rotated)
+        return factor
+
+    factor, *others = rows.in_spans(of_span)
+    for other in others:
+        factor = extend(factor._replace(rss=factor.rss + other.rss), other.r, other.qty)
     return Factor(factor.r[1:, 1:], factor.qty[1:], factor.rss)
 
 

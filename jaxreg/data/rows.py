@@ -1,9 +1,10 @@
 """The rows of a problem, and reading them in blocks that fit the cache."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,10 +12,15 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Flag, Matrix, Number, namespace
 from jaxreg.core.execution import unless_traced
+from jaxreg.core.threads import MOST_SIDE, in_threads
 from jaxreg.stored import stored
+
+T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**17
 _ORIGIN_ROWS = 64
+_LONG, _MOST_SPANS = 2**18, 64  # threads pay from this many numbers in X and y
+_NUMBERS_PER_THREAD = 2**21  # keeps the threads' copies of their blocks to a small share of X
 _ONES = np.ones(4096)
 
 # glibc hands freed memory back to the system once there is twice as much as the largest array yet freed (mallopt(3)).
@@ -64,6 +70,14 @@ class Rows:
         p, k = self.X.shape[1], self.y.shape[1]
         return max(_BLOCK_ELEMENTS // (p + k), 4 * p)
 
+    @property
+    def most_threads(self) -> int:
+        """How many can share a pass over these rows with profit. XLA, and BLAS on many columns, have their own."""
+        (n, p), k = self.X.shape, self.y.shape[1]
+        if n * (p + k) < _LONG or p > MOST_SIDE or not self.on_host or is_sparse(self.X):
+            return 1
+        return max(2, n * p // _NUMBERS_PER_THREAD)
+
     def is_read_in_place(self, origin: RowVector | None) -> bool:
         """Whether `blocks(origin)` gives views of a host X, not copies."""
         return self.on_host and self.X.dtype == np.float64 and (origin is None or not origin.x.any())
@@ -89,6 +103,23 @@ class Rows:
                 y if origin is None else y - origin.y,
                 None if self.weights is None else self.weights[part],
             )
+
+    def in_spans(self, function: Callable[["Rows", int], T]) -> list[T]:
+        """`function` of each span of host rows and the number of its first row, on threads if that pays.
+
+        The spans depend on the shape alone, so the number of threads does not change the rounding.
+        """
+        (n, p), size = self.X.shape, self.block_size
+        if self.most_threads == 1:
+            return [function(self, 0)]
+        # An even number of equal spans keeps two threads busy, and each may return a p×p matrix.
+        spans = 2 * min(math.ceil(n / (4 * size)), _MOST_SPANS // 2, max(n // (32 * p), 1))
+        length = math.ceil(n / spans)
+        return in_threads(
+            lambda start: function(self.take(slice(start, start + length)), start),
+            range(0, n, length),
+            self.most_threads,
+        )
 
     def fitted(
         self, origin: RowVector, coef: Array, intercept: Array, dense: bool = False

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -20,25 +20,55 @@ from jaxreg.data.rows import Rows, RowVector, column_sums
 
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
-_LEAF_ROWS = 4096
+_LEAF_ROWS, _SHORT_ROWS = 4096, 32
 _NARROW, _FEW_TARGETS, _LONG = 128, 24, 700_000  # tiles pay up to these p and k, and from this many numbers in X
-_SPANS = 16
-_NUMBERS_PER_THREAD = 2**22  # keeps the threads' copies of their blocks to a small share of X
 
 
 def sums_about(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
     """The sums of the rows less `origin`, block by block."""
-    (n, p), k = rows.X.shape, rows.y.shape[1]
     if not rows.on_host:
         return _sums_by_chunks(rows, origin) if _suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
-    suits_tiles = n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and not diagonal and not is_sparse(rows.X)
-    if suits_tiles and tiles.are_quick():
-        return _sums_in_threads(rows, origin)
-    size = max(32, 2**17 // p) if diagonal else rows.block_size
-    # With many columns BLAS blocks the product itself, so rows that need no copy go in one call.
-    if is_sparse(rows.X) or (not diagonal and p > 200 and rows.weights is None and rows.is_read_in_place(origin)):
-        size = n
-    return _add_up(_sums(block, diagonal) for block in rows.blocks(origin, size))
+    if is_sparse(rows.X):
+        return _sums(next(rows.blocks(origin, len(rows.y))), diagonal)
+    reduce = _host_reduction(rows, origin, diagonal)
+    return _add_up(rows.in_spans(lambda span, _: reduce(span, origin)))
+
+
+def _host_reduction(rows: Rows, origin: RowVector, diagonal: bool) -> Callable[[Rows, RowVector], Sums]:
+    """What reduces a span of these dense rows."""
+    (n, p), k = rows.X.shape, rows.y.shape[1]
+    if diagonal:
+        return functools.partial(_sums_by_blocks, size=max(32, 2**17 // p), diagonal=True)
+    if n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and tiles.are_quick():
+        return _sums_by_tiles
+    if rows.weights is None and rows.is_read_in_place(origin):
+        if p > 200:  # BLAS then blocks the product itself
+            return functools.partial(_sums_by_blocks, size=n)
+        if p <= _SHORT_ROWS:  # NumPy copies these row by row, which takes longer than the further passes
+            return _sums_by_blocks
+    return _sums_by_one_product if k <= 4 + p // 8 else _sums_by_blocks
+
+
+def _sums_by_blocks(span: Rows, origin: RowVector, size: int | None = None, diagonal: bool = False) -> Sums:
+    return _add_up(_sums(block, diagonal) for block in span.blocks(origin, size))
+
+
+def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
+    """[X, y, 1] times itself holds all the sums, and takes no longer than XᵀX and a pass for each of the others."""
+    (n, p), size = span.X.shape, span.block_size
+    buffer = np.ones(
+        (min(size, n), p + span.y.shape[1] + 1), order="F" if span.X.strides[0] < span.X.strides[1] else "C"
+    )
+    total: Any = 0
+    for start in range(0, n, size):
+        part, block = slice(start, start + size), buffer[: n - start]
+        np.subtract(span.X[part], origin.x, out=block[:, :p])
+        np.subtract(span.y[part], origin.y, out=block[:, p:-1])
+        if span.weights is not None:
+            block[:, -1] = 1
+            block *= np.sqrt(span.weights[part])[:, None]
+        total += block.T @ block
+    return total[-1, :p], total[-1, p:-1], total[:p, :p].copy(), total[:p, p:-1], total.diagonal()[p:-1].copy()
 
 
 def _add_up(parts: Iterable[Sums]) -> Sums:
@@ -50,30 +80,19 @@ def _add_up(parts: Iterable[Sums]) -> Sums:
     return sums
 
 
-def _sums_in_threads(rows: Rows, origin: RowVector) -> Sums:
-    """The spans depend on the shape alone, so the number of threads does not change the rounding."""
-    n, longest = len(rows.y), 2 * rows.block_size
-    spans = min(_SPANS, 2 * math.ceil(n / (2 * longest)))  # an even number of equal ones keeps two threads busy
-    blocks = math.ceil(n / (spans * longest))
-    size = tiles.TILE_ROWS * math.ceil(n / (spans * blocks * tiles.TILE_ROWS))
-    length = size * blocks
+def _sums_by_tiles(span: Rows, origin: RowVector) -> Sums:
+    def of_block(block: Rows) -> Sums:
+        X, y, weights = block.X, np.asarray(block.y), block.weights
+        sides = np.concatenate([np.ones((1, len(y))), y.T])
+        if weights is not None:
+            sides *= weights
+        with_x, with_y = tiles.product(sides.T, X), tiles.product(sides.T, y)
+        xx = tiles.lower_product(X if weights is None else X * weights[:, None], X)
+        return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
 
-    def of_span(start: int) -> Sums:
-        return _add_up(map(_sums_by_tiles, rows.take(slice(start, start + length)).blocks(origin, size)))
-
-    most = max(2, rows.X.size // _NUMBERS_PER_THREAD)
-    x, y, xx, xy, yy = _add_up(tiles.in_threads(of_span, range(0, n, length), most))
-    return x, y, tiles.mirrored(np.asarray(xx)), xy, yy
-
-
-def _sums_by_tiles(block: Rows) -> Sums:
-    X, y, weights = block.X, np.asarray(block.y), block.weights
-    sides = np.concatenate([np.ones((1, len(y))), y.T])
-    if weights is not None:
-        sides *= weights
-    with_x, with_y = tiles.product(sides.T, X), tiles.product(sides.T, y)
-    xx = tiles.lower_product(X if weights is None else X * weights[:, None], X)
-    return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
+    size = tiles.TILE_ROWS * math.ceil(2 * span.block_size / tiles.TILE_ROWS)
+    x, y, lower, xy, yy = _add_up(map(of_block, span.blocks(origin, size)))
+    return x, y, tiles.mirrored(np.asarray(lower)), xy, yy
 
 
 def _suits_chunks(rows: Rows, diagonal: bool) -> bool:

@@ -4,24 +4,19 @@ BLAS gives such a product one thread, and spends much of it on repacking the ope
 small are multiplied where they lie, and several threads can work on them at once.
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from threading import Thread
-from typing import Any, TypeVar
-
 import numpy as np
+
+from jaxreg.core.threads import blas_libraries
+from jaxreg.core.threads import in_threads as in_threads
 
 TILE_ROWS = 256
 _TILE_COLUMNS = 12
 _IN_PLACE_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for its AVX-512 code
 
-T = TypeVar("T")
-
 
 def are_quick() -> bool:
     """Whether this BLAS multiplies tiles in place. With OpenBLAS's AVX2 code they are slower than one call."""
-    return any(getattr(library, "architecture", None) in _IN_PLACE_KERNELS for library in _blas_libraries())
+    return any(getattr(library, "architecture", None) in _IN_PLACE_KERNELS for library in blas_libraries())
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -46,34 +41,5 @@ def mirrored(lower: np.ndarray) -> np.ndarray:
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
-def in_threads(function: Callable[[Any], T], parts: Sequence[Any], most: int) -> list[T]:
-    """`function` of each part, on up to `most` threads, and on no more than the caller allows BLAS."""
-    allowed = min((library.num_threads for library in _blas_libraries()), default=1)
-    waiting, done = enumerate(parts), {}
-
-    @np.errstate(all="ignore")  # a new thread does not inherit this from `precise`
-    def work() -> None:
-        for position, part in waiting:
-            done[position] = function(part)
-
-    helpers = []  # an executor would leave this thread idle, and refuses work once the main thread has ended
-    with suppress(RuntimeError):  # no thread may be started, so this one does the rest
-        for _ in range(min(most, allowed, len(parts)) - 1):
-            (helper := Thread(target=work)).start()
-            helpers.append(helper)
-    work()
-    for helper in helpers:
-        helper.join()
-    # What a helper failed at is done again here, so that its error reaches the caller.
-    return [done[position] if position in done else function(part) for position, part in enumerate(parts)]
-
-
 def _tiled(matrix: np.ndarray) -> np.ndarray:
     return matrix.reshape(-1, TILE_ROWS, matrix.shape[1])
-
-
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers

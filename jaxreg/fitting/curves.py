@@ -19,6 +19,7 @@ from jaxreg.solvers.direct.leave_one_out import leave_one_out
 from jaxreg.solvers.direct.refit import Refit, refit
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.options import Route, SolverOptions
+from jaxreg.solvers.parallel import most_threads
 from jaxreg.status import Status
 
 _WORTHWHILE = 1e-3  # the grid grows while its last stretch lowered the error by this share
@@ -69,7 +70,8 @@ def by_folds(
             return weight, errors, status, n_iter, optimality, *[(solutions, refitted)] * with_whole
 
         _ = folds.whole.valid  # bad data is reported once, by its row
-        found = each(one_fold, folds.length + with_whole, route.traced, side_by_side=with_whole and by_fista)
+        threads = 1 if route.traced else most_threads(folds.whole, len(lams))
+        found = each(one_fold, folds.length + with_whole, route.traced, with_whole and by_fista, threads)
         weights, errors, status, n_iter, optimality = take(found[:5], slice(folds.length))
         xp = namespace(weights, errors)
         if not route.traced and not weights.any():

@@ -14,6 +14,7 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.checks.splits import Splits
 from jaxreg.core.arrays import Array, Number, in_jax, is_traced, namespace, stack, stop_gradient, take
 from jaxreg.core.control import fall_back
+from jaxreg.core.threads import in_threads
 from jaxreg.data.factor import Factor, pool_factors
 from jaxreg.data.moments import Moments, pool
 from jaxreg.data.reduction import factor_of, moments_of, row_axes
@@ -69,7 +70,7 @@ def _measure_parts(rows: Rows, members: list[np.ndarray]) -> Moments:
     """Traced parts of about one size go through one loop, so that the reduction is compiled once."""
     sizes = np.array([len(index) for index in members])
     if not is_traced(rows) or len(sizes) * sizes.max() > 2 * sizes.sum():
-        return stack([_measure_part(rows, index) for index in members])
+        return stack(in_threads(functools.partial(_measure_part, rows), members, rows.most_threads))
 
     def of_part(part: tuple[Array, Array]) -> Moments:
         taken = jax.tree.map(lambda array: jnp.asarray(array)[part[0]], rows)

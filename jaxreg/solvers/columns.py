@@ -1,6 +1,6 @@
 """The scaled columns of a sample whose Gram matrix is not built: wide data, or a very sparse answer."""
 
-from collections.abc import Iterator
+import functools
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,12 +11,14 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Matrix, Number, absolute, in_jax, namespace, stop_gradient
 from jaxreg.core.linalg import gram_of
+from jaxreg.core.threads import MOST_SIDE, in_threads
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.rows import RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
 _BLOCK_ELEMENTS = 2**19
+_SHARED_WORK = 2**25  # multiplications, from which threads pay
 
 
 def operator_of(sample: Sample) -> Operator:
@@ -145,19 +147,26 @@ class Columns:
         if not self._rows.on_host:
             return gram_of(self.take(stretch=stretch), 1)
         if not self.sparse:
-            kernel: Any = 0
-            for part in self._column_blocks():
-                block = self.take(part, stretch[part])
-                kernel += block @ block.T
-            return kernel
+            return self._dense_kernel(stretch)
         X, weights = self._rows.X, (stretch / self.scale) ** 2
         mean_term = X @ (weights * self._mean) - weights @ self._mean**2 / 2
         return (X.multiply(weights).tocsr() @ X.T).toarray() - mean_term - mean_term[:, None]
 
-    def _column_blocks(self) -> Iterator[slice]:
+    def _dense_kernel(self, stretch: Array) -> Array:
         n, p = self._rows.X.shape
-        size = max(_BLOCK_ELEMENTS // n, 2 * n)
-        return (slice(start, start + size) for start in range(0, p, size))
+        by_threads = n <= MOST_SIDE and n * n * p >= _SHARED_WORK and not in_jax(stretch, self.scale)
+        spans = 2 * min(-(-p // (8 * n)), 8) if by_threads else 1
+        length, size = -(-p // spans), max(_BLOCK_ELEMENTS // n, 2 * n)
+
+        def of_span(first: int) -> Array:
+            kernel: Any = 0
+            end = min(first + length, p)
+            for start in range(first, end, size):
+                block = self.take(part := slice(start, min(start + size, end)), stretch[part])
+                kernel += block @ block.T
+            return kernel
+
+        return functools.reduce(lambda a, b: a + b, in_threads(of_span, range(0, p, length), spans))
 
     @cached_property
     def operator(self) -> DenseColumns | SparseColumns:

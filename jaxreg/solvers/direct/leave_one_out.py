@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.core.arrays import Array, Flag, in_jax, is_traced, namespace, stop_gradient
@@ -10,11 +11,12 @@ from jaxreg.data.reduction import row_axes
 from jaxreg.solvers.direct import hat_derivatives
 from jaxreg.solvers.direct.blocks import Block, over_rows, reduce_chunks
 from jaxreg.solvers.direct.hat_derivatives import Changes
-from jaxreg.solvers.direct.leverage import fitted_blocks
+from jaxreg.solvers.direct.leverage import over_fitted_blocks
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 from jaxreg.solvers.undefined import first_order_only, without_derivative
 
-_BLOCK_ELEMENTS, _CHUNK_ELEMENTS = 2**17, 2**22  # of the largest array made for some rows: in NumPy; in JAX
+_BLOCK_ELEMENTS, _CHUNK_ELEMENTS = 2**18, 2**22  # of the largest array made for some rows: in NumPy; in JAX
+_FEW_TARGETS, _LEAST_ROWS = 3, 384
 
 _Totals = tuple[Any, Any, Any]
 
@@ -27,29 +29,39 @@ def leave_one_out(family: RidgeFamily, lams: Array, per_target: bool) -> tuple[A
     sample, spectrum, rows = family.sample, family.spectrum, family.sample.rows
     assert rows is not None
     (k, r), n, is_concrete = spectrum.coordinates.shape, len(rows.y), not in_jax(lams, spectrum.values)
-    if is_concrete:
-        width = len(lams) * (k if rows.weights is None else max(k, r))
-        size, chunks = max(_BLOCK_ELEMENTS // max(width, r), 16), 1
+    groups = [lams]
+    if (
+        is_concrete
+    ):  # with many targets, a block takes a few λ at a time, so that it has enough rows for a quick product
+        width = k if rows.weights is None else max(k, r)
+        size, chunks = max(_BLOCK_ELEMENTS // max(len(lams) * width, r), _LEAST_ROWS if k > _FEW_TARGETS else 16), 1
+        groups = list(np.array_split(np.asarray(lams), min(len(lams), 1 + size * len(lams) * width // _BLOCK_ELEMENTS)))
     else:  # a derivative takes L·p numbers for a row even without weights; sharded rows are in chunks already
         most = max(_CHUNK_ELEMENTS, n * r // 8) // (len(lams) * max(k, len(sample.scale)))
         size, chunks = n, 1 if row_axes(rows.X) else -(-n // max(most, 1))
     l2, matrix = sample.l2_weights, sample.settings.penalty_matrix
     if matrix is not None and is_traced(rows, matrix):
         l2 = (matrix / sample.scale).T @ (matrix / sample.scale)
-    totals: _Totals = 0, 0, 0
-    for block, coordinates in fitted_blocks(family, lams, size, chunks):
+
+    def add(totals: list[_Totals], block: Block, coordinates: Array) -> list[_Totals]:
         changes = None
-        if is_traced(rows, l2):
+        if is_traced(rows, l2):  # there is then only one block
             block, changes = hat_derivatives.project(block, l2, sample.settings.fit_intercept)
-        of_rows = functools.partial(_totals, family, lams, per_target, coordinates, changes)
-        totals = _combined(totals, reduce_chunks(of_rows, block, min(chunks, len(block.numbers)), _combined))
-    if is_concrete or changes is None:
-        return totals
-    return *_where_smooth(family, lams, totals[:2], (block.complement == 0).any()), totals[2]
+        of_groups = (functools.partial(_totals, family, group, per_target, coordinates, changes) for group in groups)
+        parts = [reduce_chunks(each, block, min(chunks, len(block.numbers)), _combined) for each in of_groups]
+        if changes is not None:
+            return [(*_where_smooth(family, lams, parts[0][:2], (block.complement == 0).any()), parts[0][2])]
+        return list(map(_combined, totals, parts))
+
+    spans = over_fitted_blocks(
+        family, lams, size, chunks, add, [(0, 0, np.zeros(len(each), lams.dtype)) for each in groups]
+    )
+    by_group = [functools.reduce(_combined, each) for each in zip(*spans, strict=True)]
+    return by_group[0] if len(groups) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *by_group)
 
 
 def _combined(total: _Totals, part: _Totals) -> _Totals:
-    return total[0] + part[0], total[1] + part[1], namespace(part[2]).fmax(total[2], part[2])
+    return total[0] + part[0], total[1] + part[1], namespace(total[2], part[2]).fmax(total[2], part[2])
 
 
 def _where_smooth(family: RidgeFamily, lams: Array, sums: tuple[Array, Array], interpolates: Flag) -> Any:
@@ -102,19 +114,24 @@ def _held_out(
     uniform = sample.rows is not None and sample.rows.weights is None
     row_lams = (others.min(keepdims=True) if uniform else others)[:, None] * xp.maximum(lams, eps**3)
     if sample.may_have_free_columns:
-        inverse = 1 / (spectrum.values + row_lams[..., None] * spectrum.penalised)  # (1 or m, L, r)
-        shrunk = inverse * spectrum.penalised
+        shrunk = spectrum.penalised / (spectrum.values + row_lams[..., None] * spectrum.penalised)  # (1 or m, L, r)
     else:
-        inverse = shrunk = 1 / (spectrum.values + row_lams[..., None])
+        shrunk = 1 / (spectrum.values + row_lams[..., None])
     if uniform:
+        shrunk = shrunk * row_lams[..., None]
         moves = (shrunk[0].T[..., None] * coordinates[:, None]).reshape(len(coordinates), -1)
         extra_complement, extra_residual = squared @ shrunk[0].T, (images @ moves).reshape(len(images), len(lams), -1)
+    elif coordinates.shape[1] > _FEW_TARGETS:  # one product for all the rows and λ
+        extra_complement = (shrunk @ squared[..., None])[..., 0]
+        scaled = (shrunk * images[:, None]).reshape(-1, len(coordinates))
+        extra_residual = (scaled @ coordinates).reshape(len(images), len(lams), -1)
     else:
         both = shrunk @ xp.concatenate([squared[..., None], images[..., None] * coordinates], axis=-1)
         extra_complement, extra_residual = both[..., 0], both[..., 1:]
-    extra_complement *= row_lams
+    if not uniform:
+        extra_complement *= row_lams
+        extra_residual *= row_lams[..., None]
     extra_complement += complement[:, None]
-    extra_residual *= row_lams[..., None]
     extra_residual += residual[:, None]
     if changes is None:
         return extra_residual, extra_complement

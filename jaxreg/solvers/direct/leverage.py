@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,20 @@ import numpy as np
 from jaxreg.core.arrays import Array, in_jax, is_traced, namespace, stop_gradient, take
 from jaxreg.core.control import fall_back
 from jaxreg.core.linalg import sd_from
+from jaxreg.data.rows import Rows
 from jaxreg.solvers.direct.blocks import Block, added, over_rows, reduce_chunks, replicated
 from jaxreg.solvers.direct.spectrum import RidgeFamily
 
+T = TypeVar("T")
 RowSum = Callable[[Callable[[Block], Any]], Any]  # adds up a function of blocks, over all the rows
 
-_KEPT_ELEMENTS = 2**19
+_KEPT_ELEMENTS = 2**18
 
 
-def fitted_blocks(family: RidgeFamily, lams: Array, size: int, chunks: int) -> Iterator[tuple[Block, Array]]:
-    """Every row once, in no particular order, with the coordinates (r, k) of y.
+def over_fitted_blocks(
+    family: RidgeFamily, lams: Array, size: int, chunks: int, add: Callable[[T, Block, Array], T], zero: T
+) -> list[T]:
+    """Totals that between them hold every row once. `add` takes a total, a block and the coordinates (r, k) of y.
 
     NumPy blocks have up to `size` rows. There is only one JAX block, whose length `chunks` divides.
     """
@@ -49,38 +53,46 @@ def fitted_blocks(family: RidgeFamily, lams: Array, size: int, chunks: int) -> I
             complement=rows.complement * ~exact, residual=rows.residual * ~exact[:, None], uncertainty=uncertainty
         )
 
-    inexact = []
-    is_small = sample.rows is not None and len(sample.rows.y) * len(spectrum.values) <= _KEPT_ELEMENTS
-    kept = list(_plain_blocks(family, size, saturated)) if is_small else None  # in case of a second pass
-    for block, coordinates in kept or _plain_blocks(family, size, saturated):
-        if in_jax(block.images):
-            block = block.padded(chunks)
-            plain = block._replace(change=None)
-            exact = _recomputed_in_place(plain, is_inexact(plain), recomputed, chunks)
-            yield exact._replace(change=block.change), coordinates
-            continue
-        if count := np.count_nonzero(chosen := is_inexact(block)):
-            inexact.append(take(block, chosen))
-        if count < len(chosen):
-            yield take(block, ~chosen) if count else block, coordinates
-    if inexact:
-        blocks = (block for block, _ in kept or _plain_blocks(family, size, saturated))
+    def of_span(span: Rows, start: int) -> tuple[T, list[Block], Array]:
+        total, inexact = zero, []
+        for block, coordinates in kept or _plain_blocks(family, span, start, size, saturated):
+            if in_jax(block.images):
+                block = block.padded(chunks)
+                plain = block._replace(change=None)
+                block = _recomputed_in_place(plain, is_inexact(plain), recomputed, chunks)._replace(change=block.change)
+            elif np.count_nonzero(chosen := is_inexact(block)):
+                inexact.append(take(block, chosen))
+                block = take(block, ~chosen)
+            total = add(total, block, coordinates) if len(block.numbers) else total
+        return total, inexact, coordinates
+
+    whole = sample.rows
+    assert whole is not None
+    is_small = len(whole.y) * max(len(spectrum.values), whole.y.shape[1]) <= _KEPT_ELEMENTS
+    kept = list(_plain_blocks(family, whole, 0, size, saturated)) if is_small else None  # in case of a second pass
+    in_one_span = is_small or family.columns or in_jax(lams, spectrum)
+    spans = [of_span(whole, 0)] if in_one_span else whole.in_spans(of_span)
+    totals, coordinates = [span[0] for span in spans], spans[0][2]
+    if inexact := [block for span in spans for block in span[1]]:
+        blocks = (block for block, _ in kept or _plain_blocks(family, whole, 0, size, saturated))
         rows = jax.tree.map(lambda *arrays: np.concatenate(arrays), *inexact)
         rows = recomputed(rows, lambda function: functools.reduce(added, map(function, blocks)))
         for first in range(0, len(rows.complement), size):
-            yield take(rows, slice(first, first + size)), coordinates
+            totals[0] = add(totals[0], take(rows, slice(first, first + size)), coordinates)
+    return totals
 
 
-def _plain_blocks(family: RidgeFamily, size: int, saturated: Array) -> Iterator[tuple[Block, Array]]:
+def _plain_blocks(
+    family: RidgeFamily, rows: Rows, start: int, size: int, saturated: Array
+) -> Iterator[tuple[Block, Array]]:
     """`saturated` says that there are as many parameters as rows, so the fit passes through them all."""
-    sample, spectrum, start = family.sample, family.spectrum, 0
-    assert sample.rows is not None
+    sample, spectrum = family.sample, family.spectrum
     coordinates, rest = (spectrum.coordinates / spectrum.values**0.5).T, sample.weight_of_others
     centred = sample.settings.fit_intercept
-    for row_weights, images, y in family.images(size):
+    for row_weights, images, y in family.images(rows, size):
         xp, fixed, change = namespace(row_weights, images), stop_gradient(row_weights), None
-        others = 1 - fixed if sample.rows.weights is None else xp.where(fixed > 0.5, rest, 1 - fixed)
-        if is_traced(sample.rows):
+        others = 1 - fixed if rows.weights is None else xp.where(fixed > 0.5, rest, 1 - fixed)
+        if is_traced(rows):
             constant = centred * sd_from(row_weights)
             change = jnp.concatenate([images, constant[:, None]], axis=1)
             change, images, constant = change - stop_gradient(change), *stop_gradient((images, constant))

@@ -45,15 +45,20 @@ def plain_sums(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> 
 
     The first k rows of `coef` (m, p) are fits of y, and any others are fits of zero.
     """
-    sums, squares = np.zeros((len(coef), coef.shape[1] + 1)), np.zeros(len(coef))
-    for block, fitted in rows.fitted(origin, coef, intercept):
-        residual = -fitted
-        residual[:, : block.y.shape[1]] += block.y
-        weighted = residual if block.weights is None else residual * block.weights[:, None]
-        sums[:, :-1] += weighted.T @ block.X
-        sums[:, -1] += weighted.sum(axis=0)
-        squares += np.einsum("nm,nm->m", weighted, residual)
-    return sums, squares
+
+    def of_span(span: Rows, _: int) -> tuple[Array, Array]:
+        sums, squares = np.zeros((len(coef), coef.shape[1] + 1)), np.zeros(len(coef))
+        for block, fitted in span.fitted(origin, coef, intercept):
+            residual = -fitted
+            residual[:, : block.y.shape[1]] += block.y
+            weighted = residual if block.weights is None else residual * block.weights[:, None]
+            sums[:, :-1] += weighted.T @ block.X
+            sums[:, -1] += weighted.sum(axis=0)
+            squares += np.einsum("nm,nm->m", weighted, residual)
+        return sums, squares
+
+    sums, squares = zip(*rows.in_spans(of_span), strict=True)
+    return np.sum(sums, axis=0), np.sum(squares, axis=0)
 
 
 def _exact_sums(rows: Rows, coef: Array, intercept: Array) -> Array:

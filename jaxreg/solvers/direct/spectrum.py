@@ -9,7 +9,7 @@ from jaxreg.core.arrays import Array, Count, Flag, Number, absolute, in_jax, nam
 from jaxreg.core.control import fall_back
 from jaxreg.core.linalg import sd_from
 from jaxreg.core.rank import DECISIVE_PENALTY, is_exact, is_zero, rank_noise
-from jaxreg.data.rows import RowVector
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.columns import Columns, stretch_of
 from jaxreg.solvers.conjugate import ridge_by_gradients
@@ -115,23 +115,23 @@ class RidgeFamily:
         spectrum = self.spectrum
         return 0 if spectrum.directions is None else (spectrum.directions**2).sum(1) @ (1 / spectrum.values)
 
-    def images(self, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
-        """For blocks of m rows: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k).
+    def images(self, rows: Rows, block_size: int) -> Iterator[tuple[Array, Array, Array]]:
+        """For blocks of m `rows`: their weights (m,) and, times √weight, the unit images (m, r) and y (m, k).
 
-        Their derivatives hold the directions and the means fixed.
+        Wide data must be given whole. Their derivatives hold the directions and the means fixed.
         """
         sample, spectrum = self.sample, self.spectrum
         if spectrum.images is not None and self.columns is not None:
             row_weights = self.columns.row_weights
             yield row_weights, spectrum.images.T, self.columns.y * row_weights[:, None] ** 0.5
             return
-        assert sample.rows is not None and spectrum.directions is not None
-        moments, xp = sample.moments, namespace(sample.rows.X)
+        assert spectrum.directions is not None
+        moments, xp = sample.moments, namespace(rows.X)
         mapping, offset = (spectrum.directions / sample.scale).T / spectrum.values**0.5, stop_gradient(moments.offset)
         origin = moments.origin
-        if not sample.rows.on_host:  # or XLA centres X at once, and holds that copy while QR makes its own
+        if not rows.on_host:  # or XLA centres X at once, and holds that copy while QR makes its own
             origin = RowVector(origin.x + 0 * stop_gradient(mapping[:, 0]), origin.y)
-        for block in sample.rows.blocks(origin, len(sample.rows.y) if in_jax(mapping) else block_size):
+        for block in rows.blocks(origin, len(rows.y) if in_jax(mapping) else block_size):
             weights = xp.ones(len(block.y), block.y.dtype) if block.weights is None else block.weights
             row_weights = weights / moments.weight
             root = (sd_from(row_weights) if xp is not np else row_weights**0.5)[:, None]

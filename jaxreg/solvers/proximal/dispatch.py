@@ -22,7 +22,6 @@ from jaxreg.solvers.proximal.continuation import (
 )
 
 _GROUP = 8
-_PADDED_SIZES = 32, 64, 128
 
 
 def solve_path(
@@ -68,8 +67,12 @@ def _arguments(
     if on_host and route.solver == "cd":  # FISTA would solve the padding too
         lams, aims = (_padded(each, length + -length % (128 if p <= 1024 else 16)) for each in (lams, aims))
     regulariser = objective.regulariser  # only the L1 norm is sure to accept extra columns
-    if on_host and isinstance(operator, Gram) and isinstance(regulariser, L1Regulariser) and p < _PADDED_SIZES[-1]:
-        size = next(size for size in _PADDED_SIZES if size >= p)
+    if (
+        on_host
+        and isinstance(operator, Gram)
+        and isinstance(regulariser, L1Regulariser)
+        and (size := _padded_size(p, length)) > p
+    ):
         pad = functools.partial(_padded, size=size)
         matrix = aligned_zeros((size, size), start.dtype)
         matrix[:p, :p] = operator.matrix
@@ -81,6 +84,14 @@ def _arguments(
     tol, top = (namespace(each).asarray(each, start.dtype) for each in (schedule.tol, schedule.top))
     schedule = Schedule(lams, aims, tol, top, np.int32(max_iter), np.int32(length))
     return operator, objective, schedule, start, np.int32(min(stall_limit, FOREVER))
+
+
+def _padded_size(p: int, length: int) -> int:
+    """One of few sizes. On a path of many columns the sweeps cost more than a compile, so the steps are smaller."""
+    power = 2 ** max((p - 1).bit_length(), 5)
+    if p <= 128 or p > 2048:
+        return power if p <= 128 else p
+    return p + -p % (power // (4 if length == 1 else 16))
 
 
 def _padded(array: Array, size: int) -> Array:

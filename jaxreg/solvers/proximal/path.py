@@ -17,6 +17,7 @@ from jaxreg.solvers.admm import path as admm
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.operators import Gram
 from jaxreg.solvers.options import Route, SolverOptions
+from jaxreg.solvers.parallel import most_threads
 from jaxreg.solvers.proximal import dispatch, working_set
 from jaxreg.solvers.proximal.active_set import Points
 from jaxreg.solvers.proximal.certificate import Objective
@@ -111,7 +112,8 @@ def _solve(
             xty, variance, start = take((objectives.xty, objectives.variance, starts), index)
             return solve(Objective(xty, variance, objectives.regulariser), schedule, start, route)
 
-        solved = each(for_target, len(starts), route.traced, side_by_side=True)
+        threads = 1 if route.traced or len(starts) == 1 else most_threads(sample, len(schedule.lams))
+        solved = each(for_target, len(starts), route.traced, side_by_side=True, threads=threads)
     z, gap, passed, n_iter = (leaf.swapaxes(0, 1) for leaf in solved)
     # Only FISTA can move a constant column.
     return PathSolution(z if route.solver == "cd" else z * sample.varies, gap, passed, n_iter)
