@@ -4,8 +4,6 @@ The exit status is 1 if a row raised or jaxreg failed an accuracy check. A misse
 """
 
 import argparse
-import dataclasses
-import json
 import os
 import sys
 import time
@@ -13,116 +11,147 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from benchmarks import machine
-from benchmarks.cases import Absent, Case, Line, Settings
-from benchmarks.groups import blind, features, memory, nist, real, speed, startup, streaming, traced, transforms
-from benchmarks.report import FLOOR_MARGIN, Comparison, Table, Unmeasured
+from benchmarks.cases import Absent, Case, Settings
+from benchmarks.groups import (
+    blind,
+    conditions,
+    features,
+    memory,
+    nist,
+    real,
+    speed,
+    startup,
+    streaming,
+    traced,
+    transforms,
+)
+from benchmarks.race import Inaccurate
+from benchmarks.report import console, page, results
+from benchmarks.report.lines import Line, Unmeasured
+from benchmarks.report.results import Row, Run
 
 GROUPS = {
+    "traced-calls": traced.warm,
+    "traced-float64": transforms.cases,
+    "traced-first-call": traced.first_calls,
+    "traced-memory": traced.memory,
+    "blind-large": blind.large,
+    "blind-small": blind.small,
+    "real": real.cases,
     "fits": speed.fits,
     "paths": speed.paths,
     "lasso-cv": speed.lasso_cv,
-    "ridge-loo": speed.ridge_loo,
+    "ridge-cv": speed.ridge_cv,
     "small": speed.small,
-    "transforms": transforms.cases,
-    "traced": traced.warm,
-    "traced-first-call": traced.first_calls,
-    "traced-memory": traced.memory,
-    "compile": startup.compiles,
     "command-line": startup.command_line,
-    "memory": memory.cases,
-    "streaming": streaming.cases,
-    "sparse": speed.sparse_path,
-    "nist": nist.cases,
-    "ridge-folds": speed.ridge_folds,
-    "many": features.many_fits,
     "robust": features.robust_fits,
-    "tables": features.tables,
-    "smoothing": features.splines,
     "structured": features.structured_fits,
-    "real": real.cases,
-    "blind": blind.cases,
+    "smoothing": features.splines,
+    "many": features.many_fits,
+    "tables": features.tables,
+    "compile": startup.compiles,
+    "changing-shapes": conditions.changing_shapes,
+    "busy": conditions.busy,
+    "memory": memory.cases,
+    "growth": features.growth,
+    "streaming": streaming.cases,
+    "nist": nist.cases,
 }
-
-METHOD = f"""\
-Times are medians of alternating calls; a call of 2 s or more is read once, and "> t" marks a peer that was cut off.
-The first call follows `jax.clear_caches()`. jaxreg gets the raw data; peers get it centred and scaled, untimed,
-and glmnet and adelie get it column-major too.
-Lasso peers are tightened until their worst duality gap is at most 1e-6 of the null loss (1e-4 in float32).
-Ratio is the fastest peer's time over jaxreg's. Floor is one `X.T @ X`: {FLOOR_MARGIN}× the floor meets any target."""
+FAILED = "**failed**"
 
 
-def parse_options() -> argparse.Namespace:
+def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("--only", nargs="+", action="extend", metavar="TEXT", help=f"part of a row's name, or: {', '.join(GROUPS)}")
+    add, action = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    groups = f"blind, traced, or any of: {', '.join(GROUPS)}. Other text keeps the rows that contain it"
+    add("--only", nargs="+", action="extend", default=[], metavar="TEXT", help=groups)
+    add("--seed", type=int, default=0, help="draws the shapes and layouts of the blind groups (default 0)")
     add("--scale", type=float, default=1.0, metavar="FRACTION", help="share of each problem's entries (default 1)")
-    add("--seed", type=int, default=0, help="draws the shapes and layouts of the blind group (default 0)")
-    add("--json", type=Path, metavar="FILE", help="also write the figures, with each peer's tolerance")
     add("--data", type=Path, default=Path("../shared/data"), metavar="DIR", help="real tables (default %(default)s)")
     add("--adelie-python", default=os.environ.get("ADELIE_PYTHON"), metavar="EXE", help="default $ADELIE_PYTHON")
-    options = parser.parse_args()
-    if not options.scale > 0:
-        parser.error("--scale must be positive")
+    action("--write", action="store_true", help="keep each group's figures in benchmarks/results, and render the page")
+    action("--render", action="store_true", help="run nothing: write the kept figures into docs/benchmarks.md")
+    action("--missed", action="store_true", help="run nothing: list the kept figures that miss their targets")
+    options = parser.parse_args(arguments)
+    if not options.scale > 0 or options.seed < 0:
+        parser.error("--scale must be positive, and --seed 0 or more")
+    if options.write and (options.scale != 1 or not all(map(groups_named, options.only))):
+        parser.error("--write keeps whole groups at full size: leave out --scale, and give --only nothing but groups")
     return options
 
 
-def is_selected(group: str, case: Case, only: Sequence[str] | None) -> bool:
-    title = f"{case.work} {case.shape}".lower()
-    return not only or any(text == group if text in GROUPS else text.lower() in title for text in only)
+def groups_named(text: str) -> list[str]:
+    return [group for group in GROUPS if text == group or (text in ("blind", "traced") and group.startswith(text))]
 
 
-def measure(case: Case) -> tuple[Sequence[Line], bool]:
-    """The case's rows, and whether it failed."""
+def select(only: Sequence[str], settings: Settings) -> dict[str, list[Case]]:
+    groups = [group for text in only for group in groups_named(text)] or GROUPS
+    texts = [text.lower() for text in only if not groups_named(text)] or [""]
+    chosen = {
+        group: [c for c in GROUPS[group](settings) if any(text in f"{c.work} {c.shape}".lower() for text in texts)]
+        for group in groups
+    }
+    return {group: cases for group, cases in chosen.items() if cases}
+
+
+def measure(case: Case) -> Sequence[Line]:
     try:
         with warnings.catch_warnings(action="ignore"):  # the benchmark judges convergence for itself
-            return case.measure(), False
+            return case.measure()
     except Absent as cause:
-        return [Unmeasured(f"skipped: {cause}")], False
+        return [Unmeasured(f"skipped: {cause}")]
     except Exception as cause:
         traceback.print_exc()
-        return [Unmeasured(f"**failed**: {type(cause).__name__}: {cause}".splitlines()[0])], True
+        return [Unmeasured(f"{FAILED}: {cause if isinstance(cause, Inaccurate) else type(cause).__name__}")]
 
 
-def main() -> int:
-    options, start = parse_options(), time.perf_counter()
+def run(options: argparse.Namespace) -> int:
     settings = Settings(options.scale, options.data, options.adelie_python, options.seed)
-    chosen = {
-        name: [c for c in group(settings) if is_selected(name, c, options.only)] for name, group in GROUPS.items()
-    }
-    if not any(chosen.values()):
+    if not (chosen := select(options.only, settings)):
         sys.exit(f"no row matches {options.only}; the groups are {', '.join(GROUPS)}")
-
     hardware, versions = machine.hardware(), machine.versions(settings)
-    print(f"# Benchmarks\n\n{hardware}.\n{', '.join(map(' '.join, versions.items()))}.\n\n{METHOD}")
+    print(f"# Benchmarks\n\n{hardware}.\n{', '.join(map(' '.join, versions.items()))}.")
+    print("The method is in docs/benchmarks.md. Ratio is the peer's time over jaxreg's.")
     if settings.scale != 1:
         print(f"\n**Scaled to {settings.scale:g}: the targets are set for full size.**")
-    rows: list[dict[str, Any]] = []
-    record, failures = {"hardware": hardware, "versions": versions, "scale": settings.scale, "rows": rows}, 0
-    losses = []
-    for group in filter(chosen.get, chosen):
+    runs = []
+    for group, cases in chosen.items():
         print(f"\n## {group}", flush=True)
-        table = Table()
-        for case in chosen[group]:
-            lines, failed = measure(case)
-            failures += failed
-            for line in lines:
-                cells = {"Work": case.work, "Shape": case.shape, **line.cells()}
-                table.add(cells)
-                if isinstance(line, Comparison) and (line.ratio or 1) < 1 and (line.ours.seconds or 0) > 1e-3:
-                    losses.append((line.ratio, cells))
-                rows.append({"group": group, "cells": cells, **dataclasses.asdict(line)})  # type: ignore[call-overload]
-            if options.json:  # after every case, so that an interrupted run keeps its figures
-                options.json.write_text(json.dumps(record, indent=1, default=float))
-    print("\n## Calls over 1 ms that lose, worst first")
-    table = Table()
-    for _, cells in sorted(losses, key=lambda loss: loss[0] or 0):
-        table.add({name: cells[name] for name in ("Ratio", "Work", "Shape", "Through", "jaxreg", "Fastest peer")})
-    missed = sum(row["cells"].get("Verdict") == "**missed**" for row in rows)
-    print(f"\n{len(rows)} rows in {time.perf_counter() - start:.0f} s: {missed} missed, {failures} failed.")
+        table, rows, start = console.Table(), [], time.perf_counter()
+        for case in cases:
+            for line in measure(case):
+                rows.append(Row(case.work, case.shape, line))
+                table.add(rows[-1].cells())
+        runs.append(Run(group, hardware, versions, settings.seed, time.perf_counter() - start, rows))
+        print(f"\n{times(runs[-1:])}")
+        if options.write:  # after every group, so that an interrupted run keeps its figures
+            results.merge(results.file_for(versions["jax"]), runs[-1])
+            page.write()
+    rows = [row for each in runs for row in each.rows]
+    failures = sum(row.line.verdict.startswith(FAILED) for row in rows)
+    print(f"\n{len(rows)} rows in {sum(each.seconds for each in runs):.0f} s; {failures} failed.")
+    console.show("Calls over 1 ms that lose, worst first", console.losses(rows))
     return int(failures > 0)
+
+
+def times(runs: Sequence[Run]) -> str:
+    return ", ".join(f"{each.group} took {each.seconds:.0f} s" for each in runs) + "."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse_options(arguments)
+    if options.render:
+        page.write()
+    elif options.missed:
+        for file in sorted(results.FOLDER.glob("*.json")):
+            runs = list(results.load(file).values())
+            console.show(f"Missed with {file.stem}", console.missed(row for each in runs for row in each.rows))
+            print(f"\n{times(runs)}")
+    else:
+        return run(options)
+    return 0
 
 
 if __name__ == "__main__":

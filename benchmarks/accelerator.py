@@ -18,7 +18,8 @@ from benchmarks import machine
 from benchmarks.accuracy import distance, duality_gap, ridge_solution
 from benchmarks.cases import Settings
 from benchmarks.data import Data, draw
-from benchmarks.report import Table, duration
+from benchmarks.report.console import Table
+from benchmarks.report.lines import duration
 
 TESTS = Path(__file__).parents[1] / "tests" / "transforms" / "test_transforms.py"
 ALLOWED = {

@@ -3,17 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
+
+from benchmarks.report.lines import Line
 
 
 class Absent(Exception):
     """A peer or a data set is not on this machine."""
-
-
-class Line(Protocol):
-    """A measured row of a table."""
-
-    def cells(self) -> dict[str, str]: ...
 
 
 class Case(NamedTuple):
@@ -45,5 +41,5 @@ class Settings:
 
     def file(self, name: str) -> Path:
         if not (self.data / name).is_file():
-            raise Absent(f"no {name} in {self.data}; give the folder with --data")
+            raise Absent(f"no {name}; give its folder with --data")
         return self.data / name

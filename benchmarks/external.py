@@ -1,7 +1,7 @@
 """Peers that live in another process, and time themselves there: start-up and I/O are not counted.
 
 A worker is given a folder of raw float64 files (Z by columns, y, lams, folds, size) and prints "ready". To each line
-"path TOL" or "cv TOL" it answers with the seconds taken, having written the file `answer`.
+"WORK TOL", such as "path 1e-7", it answers with the seconds taken, having written the file `answer`.
 """
 
 import subprocess
@@ -43,11 +43,11 @@ class Worker:
                 command = [self.interpreter, str(self.script), folder]
                 self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             except FileNotFoundError:
-                raise Absent(f"no {self.interpreter}") from None
+                raise Absent(f"no {Path(self.interpreter).name}") from None
             with self.process:
                 try:
                     if self._reply() != "ready":
-                        raise Absent(f"{self.interpreter} could not load it")
+                        raise Absent(f"{Path(self.interpreter).name} could not load it")
                     yield
                 finally:
                     self.process.kill()

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import jax
 
 from benchmarks.cases import Absent
-from benchmarks.report import Comparison, Timing
+from benchmarks.report.lines import Comparison, Timing
 
 SLOW = 2.0  # seconds from which one reading is enough
 LONG = 0.3  # seconds from which the reading taken on entry counts as a round
-RUNG = 10**0.5  # a peer's tolerances are its loosest over the powers of this
-RUNGS = 24
+RUNG = 10**0.25  # a peer's tolerances are its loosest over the powers of this
+RUNGS = 48
 
 Check = Callable[[Any], float]  # an answer's error over the error allowed: at most 1 passes
 
@@ -64,7 +64,7 @@ class Race:
     peers: Sequence[Contender]
     check: Check
     floors: Sequence[Callable[[], Any]] = ()  # ways to do the least work that the fit needs
-    patience: float = 15.0  # seconds allowed to a peer while none has finished, or more if the target needs them
+    patience: float = 8.0  # seconds allowed to a peer while none has finished, or more if the target needs them
     rounds: int = 3
     against: str | None = None  # as in `Comparison`
 
@@ -76,14 +76,14 @@ class _Entrant:
     tolerance: float | None = None
 
 
-def run_race(race: Race, target: float) -> list[Comparison]:
-    """One comparison for each of `race.ours`, whose speed should be `target` times the fastest peer's."""
+def run_race(race: Race, target: float | None) -> list[Comparison]:
+    """A comparison for each of `race.ours`. `target` is as in `Comparison`."""
     with ExitStack() as running:
         ours = [_enter_ours(each, race.check) for each in race.ours]
         for each in ours[:-1]:  # the later first calls cleared what these had compiled
             if _is_quick(each):
                 each.contender.run()
-        limit = max(race.patience, 1.1 * max(target, 2) * max(each.timing.seconds or 0 for each in ours))
+        limit = max(race.patience, 1.1 * max(target or 0, 2) * max(each.timing.seconds or 0 for each in ours))
         peers: list[_Entrant] = []
         for peer in race.peers:
             peers.append(_enter_peer(peer, race.check, limit, running))
@@ -136,17 +136,18 @@ def _enter_peer(peer: Contender, check: Check, limit: float, running: ExitStack)
 def _tighten(peer: Contender, check: Check, limit: float) -> tuple[float, float | None]:
     """The time and the tolerance of the loosest rung that is accurate enough.
 
-    It leaps down by as much as the error has still to fall, and bisects if it may have leapt too far.
+    It leaps down by as much as the error has still to fall, and bisects if it may have leapt too far, until a
+    looser rung could save no more than a tenth of the time.
     """
-    failed, rung, passed = -1, 0, None
+    failed, failed_seconds, rung, passed = -1, 0.0, 0, None
     while True:
         tolerance = peer.tolerance and peer.tolerance / RUNG**rung
         seconds, error = _attempt(peer, check, tolerance, limit)
         if error <= 1:
             passed = rung, seconds, tolerance
         else:
-            failed = rung
-        if passed and passed[0] == failed + 1:
+            failed, failed_seconds = rung, seconds
+        if passed and (passed[0] == failed + 1 or failed_seconds >= 0.9 * passed[1]):
             return passed[1:]
         if passed:
             rung = rung - 1 if 1 / RUNG < error <= 1 else (failed + passed[0]) // 2

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import LAYOUTS, Data, draw, with_heavy_tails
 from benchmarks.race import Race, run_race
-from benchmarks.report import Comparison
+from benchmarks.report.lines import Comparison
 from benchmarks.works import (
     clustered,
     commands,
@@ -27,7 +27,7 @@ from benchmarks.works import (
 )
 from benchmarks.works.interfaces import EAGER, JIT, Through
 
-_PATIENCE = 2.0  # seconds
+_PATIENCE = 4.0  # seconds
 _STORAGE = "row-major", "column-major", "data frame"
 _ONE_TARGET = *_STORAGE, "float32", "offsets"
 _UNWEIGHTED = *_ONE_TARGET, "targets"
@@ -63,17 +63,23 @@ class Problem:
         return ", ".join([str(self.shape), *layout, *[f"{self.targets} targets"] * (self.targets > 1)])
 
 
-def cases(settings: Settings) -> Iterator[Case]:
-    for size, large in enumerate((False, True)):
-        for feature in _features(settings, np.random.default_rng([settings.seed, size]), large):
-            # A stream for each feature, so that adding one does not change the others' shapes.
-            rng = np.random.default_rng([settings.seed, size, zlib.crc32(feature.name.encode())])
-            problem = _problem(feature, rng, settings.scale if large else None)
-            races = [EAGER, JIT] if feature.float32_peers else [(*EAGER, *JIT * feature.jit)]
-            for through in races:
-                yield Case(feature.name, str(problem), partial(_in_process, problem, through))
-            if feature.command:
-                yield Case(feature.name, str(problem), partial(_by_command, problem, feature.command))
+def small(settings: Settings) -> Iterator[Case]:
+    return _cases(settings, large=False)
+
+
+def large(settings: Settings) -> Iterator[Case]:
+    return _cases(settings, large=True)
+
+
+def _cases(settings: Settings, large: bool) -> Iterator[Case]:
+    for feature in _features(settings, np.random.default_rng([settings.seed, large]), large):
+        # A stream for each feature, so that adding one does not change the others' shapes.
+        rng = np.random.default_rng([settings.seed, large, zlib.crc32(feature.name.encode())])
+        problem = _problem(feature, rng, settings.scale if large else None)
+        for through in [EAGER, JIT] if feature.float32_peers else [(*EAGER, *JIT * feature.jit)]:
+            yield Case(feature.name, str(problem), partial(_in_process, problem, through))
+        if feature.command:
+            yield Case(feature.name, str(problem), partial(_by_command, problem, feature.command))
 
 
 def briefly(race: Race) -> list[Comparison]:

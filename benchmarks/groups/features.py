@@ -11,7 +11,7 @@ import jaxreg
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import Data, draw, draw_factors, with_heavy_tails
 from benchmarks.race import Race, run_race
-from benchmarks.report import Bound
+from benchmarks.report.lines import Bound
 from benchmarks.works import clustered, formulas, many, robust, smoothing, structured
 
 _BOTH = "function", "jit"
@@ -21,6 +21,9 @@ def robust_fits(settings: Settings) -> Iterator[Case]:
     for shape, target in (settings.shape(100_000, 25), 5), (settings.shape(5000, 100), 3):
         yield _case("Median regression", shape, _with_outliers, partial(robust.quantile, q=0.5), target)
         yield _case("Huber", shape, _with_outliers, robust.huber, 8)
+
+
+def growth(settings: Settings) -> Iterator[Case]:
     shape = settings.shape(100_000, 25)
     for fit in (jaxreg.quantile, jaxreg.huber):
         yield Case(f"`{fit.__name__}`, ten times the rows", str(shape), partial(_growth, fit, shape))

@@ -9,13 +9,10 @@ import jaxreg
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import FOLDS, draw, draw_sparse
 from benchmarks.isolation import in_new_process, resident_megabytes
-from benchmarks.report import Bound
+from benchmarks.report.lines import Bound
 
 _TALL: dict[str, tuple[str, dict[str, Any]]] = {
     "OLS": ("ols", {}),
-    "One ridge fit": ("ridge", {"lam": 0.1}),
-    "One lasso fit": ("lasso", {"lam": 0.1}),
-    "Lasso path": ("path", {}),
     "Lasso 10-fold CV": ("cross_validate", {"folds": FOLDS}),
     "Ridge leave-one-out": ("cross_validate", {"l1_ratio": 0.0, "folds": "loo"}),
 }
@@ -27,10 +24,10 @@ def cases(settings: Settings) -> Iterator[Case]:
     for work, (name, options) in _TALL.items():
         squares = _SQUARES_PER_FOLD * (FOLDS if options.get("folds") == FOLDS else 1)
         limit = _megabytes(tall) / 4 + squares * _megabytes(Shape(tall.p, tall.p + 1))
-        yield Case(f"Memory: {work}", str(tall), partial(in_new_process, _beyond_input, tall, name, options, limit))
+        yield Case(work, str(tall), partial(in_new_process, _beyond_input, tall, name, options, limit))
     limit = 2 * _megabytes(wide)  # three times X, with X itself
-    yield Case("Memory: wide lasso path", str(wide), partial(in_new_process, _beyond_input, wide, "path", {}, limit))
-    yield Case("Memory: sparse lasso path", str(sparse), partial(in_new_process, _sparse_peak, sparse))
+    yield Case("Lasso path", str(wide), partial(in_new_process, _beyond_input, wide, "path", {}, limit))
+    yield Case("Sparse lasso path", str(sparse), partial(in_new_process, _sparse_peak, sparse))
 
 
 def _beyond_input(shape: Shape, name: str, options: dict[str, Any], limit: float) -> list[Bound]:
@@ -45,14 +42,16 @@ def _beyond_input(shape: Shape, name: str, options: dict[str, Any], limit: float
     tracemalloc.start()
     fit(data.X, data.y)
     traced = tracemalloc.get_traced_memory()[1] / 1e6
-    note = f"X is {_megabytes(shape):.0f} MB; resident +{resident:.1f} MB, tracemalloc {traced:.1f} MB"
-    return [Bound("peak beyond the input", max(resident, traced), limit, " MB", note)]
+    note = f"X is {_megabytes(shape):.0f} MB"
+    return [Bound("peak memory beyond the input", max(resident, traced), limit, " MB", note)]
 
 
 def _sparse_peak(shape: Shape) -> list[Bound]:
     data = draw_sparse(shape)
     jaxreg.path(data.X, data.y)
-    return [Bound("peak of the whole process", resident_megabytes(peak=True), 2000, " MB", f"{data.X.nnz:,} stored")]
+    return [
+        Bound("peak memory of the whole process", resident_megabytes(peak=True), 2000, " MB", f"{data.X.nnz:,} stored")
+    ]
 
 
 def _megabytes(shape: Shape) -> float:

@@ -4,7 +4,6 @@ import json
 import statistics
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, partial
 from importlib import import_module
@@ -16,8 +15,9 @@ from sklearn.linear_model import LinearRegression
 import jaxreg
 from benchmarks.cases import Case, Settings
 from benchmarks.external import WORKERS
+from benchmarks.report.lines import Digits
 
-# The digits of the exact solution for the inputs as rounded to float64. The target is within half a digit of it.
+# The digits of the exact solution for the inputs as rounded to float64.
 CEILINGS = {
     "Norris": 14.1,
     "Pontius": 13.5,
@@ -31,17 +31,6 @@ CEILINGS = {
     "Wampler4": 15.0,
     "Wampler5": 15.0,
 }
-
-
-@dataclass
-class Digits:
-    digits: dict[str, float | None]  # None: that solver is not installed
-    ceiling: float
-
-    def cells(self) -> dict[str, str]:
-        shown = {name: "absent" if value is None else f"{value:.1f}" for name, value in self.digits.items()}
-        met = (self.digits["jaxreg"] or 0) >= self.ceiling - 0.5
-        return {**shown, "Ceiling": f"{self.ceiling:.1f}", "Verdict": "met" if met else "**missed**"}
 
 
 def cases(settings: Settings) -> Iterator[Case]:

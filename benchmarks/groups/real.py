@@ -10,7 +10,7 @@ from benchmarks.cases import Case, Settings
 from benchmarks.data import Data
 from benchmarks.groups.blind import briefly
 from benchmarks.race import Race
-from benchmarks.report import Comparison
+from benchmarks.report.lines import Comparison
 from benchmarks.works import linear
 
 _WORKS: dict[str, Callable[[Data], Race]] = {

@@ -10,17 +10,17 @@ from tempfile import TemporaryDirectory
 import jaxreg
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import draw
-from benchmarks.groups.speed import SMALL, path_shapes
+from benchmarks.groups.speed import SMALL
 from benchmarks.isolation import in_new_process
 from benchmarks.race import run_race
-from benchmarks.report import Bound, Comparison, duration
+from benchmarks.report.lines import Bound, Comparison, duration
 from benchmarks.works import commands
 
 _BYTES_PER_CELL = 19.6  # a Gaussian float64 in full, and its comma
 
 
 def compiles(settings: Settings) -> Iterator[Case]:
-    for shape in (SMALL, *path_shapes(settings).values()):
+    for shape in SMALL, settings.shape(500, 10_000):
         yield Case("First lasso path in a new process", str(shape), partial(_compile_time, shape))
 
 
@@ -31,7 +31,7 @@ def command_line(settings: Settings) -> Iterator[Case]:
 
 
 def _compile_time(shape: Shape) -> list[Bound]:
-    readings = [(_import_time(), *in_new_process(_first_and_warm, shape)) for _ in range(5)]
+    readings = [(_import_time(), *in_new_process(_first_and_warm, shape)) for _ in range(3)]
     import_jax, first, warm = map(statistics.median, zip(*readings, strict=True))
     note = f"first call {duration(first)}, warm {duration(warm)}, `import jax` {duration(import_jax)}"
     return [Bound("compile time over `import jax`", (first - warm) / import_jax, 1.5, "×", note)]

@@ -11,7 +11,7 @@ from benchmarks.accuracy import distance
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import draw
 from benchmarks.isolation import in_new_process, resident_megabytes
-from benchmarks.report import Bound, duration
+from benchmarks.report.lines import Bound, duration
 
 _BATCHES = 1000
 _DISTINCT = 10  # batches drawn beforehand and sent in turn, so that drawing numbers is not timed
@@ -41,10 +41,8 @@ def _measure(batch: int) -> list[Bound]:
     times = f"{duration(whole)} for all the rows, {duration(tenth)} for a tenth"
     return [
         Bound("time per row over that in memory", streamed / in_memory, 2, "×", rates),
-        Bound(
-            "a tenth of the rows: distance from a tenth of the time", 100 * abs(10 * tenth / whole - 1), 25, "%", times
-        ),
-        Bound("peak of the whole process", resident_megabytes(peak=True), 1000, " MB", "with the batches drawn"),
+        Bound("departure from linear time", 100 * abs(10 * tenth / whole - 1), 25, "%", times),
+        Bound("peak memory of the whole process", resident_megabytes(peak=True), 1000, " MB", "with the batches drawn"),
     ]
 
 

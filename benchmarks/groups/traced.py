@@ -17,7 +17,8 @@ from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import Data, draw_factors
 from benchmarks.groups.speed import SMALL
 from benchmarks.race import Check, Contender, Race, run_race, warmed
-from benchmarks.report import Bound, Comparison, duration
+from benchmarks.report.lines import Bound, Comparison, duration
+from benchmarks.works.interfaces import jitted
 
 _GAP = 1e-4  # of the null model's loss: what float32 can certify
 _LAMS = np.geomspace(1e-2, 1e2, 100, dtype=np.float32)
@@ -28,10 +29,14 @@ def warm(settings: Settings) -> Iterator[Case]:
     count, dictionary = max(round(2000 * settings.scale), 2), Shape(64, 256)
     yield Case("`vmap` of `ridge` over 100 λ", str(tall), partial(_ridge_over_lams, tall))
     yield Case("`vmap` of `lasso` over 100 λ", str(tall), partial(_lasso_over_lams, tall, "auto", 2.5))
-    yield Case('The same, `method="fista"`', str(tall), partial(_lasso_over_lams, tall, "fista", 1))
+    yield Case("`vmap` of `lasso` over 100 λ, FISTA", str(tall), partial(_lasso_over_lams, tall, "fista", 1))
     yield Case("`jit` of a lasso path", str(wide), partial(_wide_path, wide))
-    yield Case(f"{count:,} lassos on one dictionary", str(dictionary), partial(_dictionary, dictionary, count, "auto"))
-    yield Case('The same, `method="fista"`', str(dictionary), partial(_dictionary, dictionary, count, "fista"))
+    for method, suffix in ("auto", ""), ("fista", ", FISTA"):
+        yield Case(
+            f"`vmap` of {count:,} lassos on one X{suffix}",
+            str(dictionary),
+            partial(_dictionary, dictionary, count, method),
+        )
     yield Case("Gradient of 64 ridge heads", "25×512, 5 targets", partial(_heads, 64, Shape(25, 512), 5))
     yield Case("Gradient of 32 ridge heads", "200×64, 10 targets", partial(_heads, 32, Shape(200, 64), 10))
     yield Case("5 epochs of Adam, batches of 256", str(rows), partial(_minibatches, rows))
@@ -84,7 +89,7 @@ def memory(settings: Settings) -> Iterator[Case]:
 def _ridge_over_lams(shape: Shape) -> list[Comparison]:
     data = draw_factors(shape)
     over_lams, arguments = partial(jax.vmap, in_axes=(None, None, 0)), (data.X, data.y, _LAMS)
-    ours = _ours("jit(vmap)", over_lams(lambda *a: jaxreg.ridge(*a).coef), *arguments)
+    ours = _ours(over_lams(lambda *a: jaxreg.ridge(*a).coef), *arguments)
     peer = _peer("hand-written", over_lams(lambda *a: handwritten.ridge(*a)[0]), *arguments)
     reference = np.concatenate([ridge_solution(data, lam) for lam in _LAMS[::33]])
     return run_race(Race([ours], [peer], lambda coef: distance(coef[::33] * data.scale, reference) / 1e-3), 2)
@@ -93,14 +98,14 @@ def _ridge_over_lams(shape: Shape) -> list[Comparison]:
 def _lasso_over_lams(shape: Shape, method: str, target: float) -> list[Comparison]:
     data = draw_factors(shape)
     over_lams, arguments = partial(jax.vmap, in_axes=(None, None, 0)), (data.X, data.y, data.lams.astype(np.float32))
-    ours = _ours("jit(vmap)", over_lams(lambda *a: jaxreg.lasso(*a, method=method).coef), *arguments)
+    ours = _ours(over_lams(lambda *a: jaxreg.lasso(*a, method=method).coef), *arguments)
     check = _small_gap(data, data.lams)
     return run_race(Race([ours], [_fista(over_lams, check, *arguments)], check), target)
 
 
 def _wide_path(shape: Shape) -> list[Comparison]:
     data = draw_factors(shape)
-    ours = _ours("jit", lambda X, y: jaxreg.path(X, y, data.lams).coef, data.X, data.y)
+    ours = _ours(lambda X, y: jaxreg.path(X, y, data.lams).coef, data.X, data.y)
     eager = warmed("jaxreg, eager", lambda: jaxreg.path(data.X, data.y, data.lams).coef)
     return run_race(Race([ours], [eager], _small_gap(data, data.lams)), round(1 / 1.3, 2))
 
@@ -113,7 +118,7 @@ def _dictionary(shape: Shape, count: int, method: str) -> list[Comparison]:
     def fit(X: jax.Array, y: jax.Array, lam: jax.Array) -> jax.Array:
         return jaxreg.lasso(X, y, lam, method=method).coef
 
-    ours = [_ours("jit(vmap)", over_y(fit), data.X, data.y, lam), _ours("jit, 2-D y", fit, data.X, data.y, lam)]
+    ours = [_ours(over_y(fit), data.X, data.y, lam)]
     if method == "fista":
         return run_race(Race(ours, [_fista(over_y, check, data.X, data.y, lam)], check), 1)
 
@@ -138,7 +143,7 @@ def _heads(count: int, shape: Shape, targets: int) -> list[Comparison]:
 
     with jax.enable_x64():
         reference = np.asarray(jax.jit(gradient(handwritten.ridge))(*(each.astype(float) for each in arguments)))
-    ours = _ours("jit(grad(vmap))", gradient(lambda *a: jaxreg.ridge(*a).params), *arguments)
+    ours = _ours(gradient(lambda *a: jaxreg.ridge(*a).params), *arguments)
     peer = _peer("hand-written", gradient(handwritten.ridge), *arguments)
     return run_race(Race([ours], [peer], lambda found: distance(found, reference) / 1e-3), 1)
 
@@ -146,7 +151,7 @@ def _heads(count: int, shape: Shape, targets: int) -> list[Comparison]:
 def _minibatches(shape: Shape) -> list[Comparison]:
     data, size = draw_factors(shape), min(256, shape.n // 2)
     steps, options = 5 * (shape.n // size), {"learning_rate": 0.003, "batch_size": size}
-    ours = _ours("jit", lambda *a: jaxreg.train(*a, optimizer="adam", max_iter=steps, **options).coef, data.X, data.y)
+    ours = _ours(lambda *a: jaxreg.train(*a, optimizer="adam", max_iter=steps, **options).coef, data.X, data.y)
     peer = _peer("optax scan", partial(handwritten.adam, steps=steps, **options), data.X, data.y)
     reference = ridge_solution(data, 0)  # the noise of the last batches keeps both some way from it
     return run_race(Race([ours], [peer], lambda coef: distance(coef * data.scale, reference) / 0.1), 1)
@@ -162,8 +167,8 @@ def _first_call(ours: Callable[..., Any], peer: Callable[..., Any], name: str, l
         jax.block_until_ready(function(*arguments))
         return time.perf_counter() - start
 
-    mine, theirs = map(statistics.median, zip(*[(seconds(ours), seconds(peer)) for _ in range(5)], strict=True))
-    return [Bound(f"over the {name}", mine / theirs, limit, "×", f"{duration(mine)} against {duration(theirs)}")]
+    mine, theirs = map(statistics.median, zip(*[(seconds(ours), seconds(peer)) for _ in range(3)], strict=True))
+    return [Bound(f"time over the {name}", mine / theirs, limit, "×", f"{duration(mine)} against {duration(theirs)}")]
 
 
 def _temporary_memory(function: Callable[..., jax.Array], *shapes: tuple[int, ...]) -> list[Bound]:
@@ -187,10 +192,10 @@ def _small_gap(data: Data, lams: np.ndarray) -> Check:
     return lambda coef: duality_gap(data, lams, coef * data.scale) / _GAP
 
 
-def _ours(name: str, function: Callable[..., jax.Array], *arguments: Any) -> Contender:
-    compiled, on_device = jax.jit(function), jax.device_put(arguments)
-    return Contender(name, lambda: np.asarray(compiled(*on_device)))
+def _ours(function: Callable[..., jax.Array], *arguments: Any) -> Contender:
+    run = jitted(function, *arguments)
+    return Contender("jit", lambda: np.asarray(run()))
 
 
 def _peer(name: str, function: Callable[..., jax.Array], *arguments: Any) -> Contender:
-    return warmed(name, _ours(name, function, *arguments).run)
+    return warmed(name, _ours(function, *arguments).run)

@@ -13,15 +13,17 @@ from benchmarks.accuracy import distance, ridge_solution
 from benchmarks.cases import Case, Settings, Shape
 from benchmarks.data import Data, draw, gaussian
 from benchmarks.race import Contender, Race, run_race, warmed
-from benchmarks.report import Comparison
+from benchmarks.report.lines import Comparison
 from benchmarks.works.linear import RIDGE_LAMS
 
 
 def cases(settings: Settings) -> Iterator[Case]:
     count, shape = max(round(10_000 * settings.scale), 2), settings.shape(100_000, 100)
-    yield Case(f"{count:,} separate OLS fits", "200×10 each", partial(_many_fits, count, np.asarray))
-    yield Case("The same, data on the device", "200×10 each", partial(_many_fits, count, jax.device_put))
-    yield Case("Ridge at 100 λ, data on the device", str(shape), partial(_many_lams, shape))
+    yield Case(
+        f"`vmap` of {count:,} OLS fits, from NumPy", "200×10 each, float64", partial(_many_fits, count, np.asarray)
+    )
+    yield Case(f"`vmap` of {count:,} OLS fits", "200×10 each, float64", partial(_many_fits, count, jax.device_put))
+    yield Case("`vmap` of `ridge` over 100 λ", f"{shape}, float64", partial(_many_lams, shape))
 
 
 def _many_fits(count: int, place: Callable[[np.ndarray], Any]) -> list[Comparison]:
@@ -34,7 +36,7 @@ def _many_fits(count: int, place: Callable[[np.ndarray], Any]) -> list[Compariso
 
     with jax.enable_x64():
         raw, prepared = jax.tree.map(place, ((X, y), (Z, centred)))
-    ours = Contender("jit(vmap)", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), *raw))
+    ours = Contender("jit", _jitted(jax.vmap(lambda X, y: jaxreg.ols(X, y).coef), *raw))
     mapped = warmed("vmap of jnp.linalg.lstsq", _jitted(jax.vmap(lambda *a: jnp.linalg.lstsq(*a)[0]), *prepared))
     reference = loop()
     race = Race([ours], [Contender("NumPy loop", loop), mapped], lambda coef: distance(coef, reference) / 1e-8)
@@ -50,7 +52,7 @@ def _many_lams(shape: Shape) -> list[Comparison]:
     def fit(X: jax.Array, y: jax.Array, lam: jax.Array) -> jax.Array:
         return jaxreg.ridge(X, y, lam).coef
 
-    grid = Contender("jit(vmap)", _jitted(jax.vmap(fit, (None, None, 0)), X, y, RIDGE_LAMS), lambda coef: coef[-1])
+    grid = Contender("jit", _jitted(jax.vmap(fit, (None, None, 0)), X, y, RIDGE_LAMS), lambda coef: coef[-1])
     single = warmed("one fit under jit", _jitted(fit, X, y, RIDGE_LAMS[-1]))
     return run_race(Race([grid], [single], partial(_error, data)), 0.5)
 

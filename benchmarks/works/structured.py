@@ -39,9 +39,14 @@ def path(data: Data, through: Through, adelie_python: str | None, size: int = 1)
     def by_sklearn(tol: float) -> np.ndarray:
         return np.moveaxis(linear_model.lasso_path(Z, y, alphas=lams, tol=tol, max_iter=10**6)[1], -1, 0)
 
-    adelie = Worker("adelie", adelie_python, "adelie_path.py", data, lams, group_size=size)
+    def adelie(name: str, work: str) -> Contender:
+        worker = Worker("adelie", adelie_python, "adelie_path.py", data, lams, group_size=size)
+        return replace(worker.contender(work), name=name, tolerance=1e-6, haste=1)
+
+    # adelie has two solvers for one target, and the shape does not tell which is quicker.
     peers = [
-        replace(adelie.contender("path"), tolerance=1e-7, haste=1),
+        *([adelie("adelie (Gram)", "path")] if data.tall and k == 1 else []),
+        adelie("adelie", "rows"),
         *([Contender("scikit-learn", by_sklearn, tolerance=_LOOSE)] if k > 1 else []),
         Contender("celer", by_celer, tolerance=_LOOSE, setup=lambda: nullcontext(import_module("celer"))),
     ]

@@ -1,0 +1,1 @@
+"""Measured rows, the file that keeps them, and the tables that show them."""
