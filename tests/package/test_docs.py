@@ -12,7 +12,7 @@ import pytest
 import jaxreg
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCES = sorted((ROOT / "jaxreg").rglob("*.py"))
 # From the bottom up. Each may import only from its own tuple and those before it.
 LAYERS = [
@@ -35,13 +35,23 @@ def module_name(source):
     return ".".join(source.relative_to(ROOT).with_suffix("").parts)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    """Of the headings, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        target = page.parent / (link or page.name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page.name, "exec"), {})
+    for figure in page.with_suffix("").glob("*.png"):
+        assert (tmp_path / figure.name).exists(), f"the page's code does not draw {figure.name}"
 
 
 @pytest.mark.parametrize("source", [each for each in SOURCES if ">>>" in each.read_text("utf-8")], ids=module_name)
