@@ -118,7 +118,7 @@ def test_a_traced_fit_whose_support_outgrows_its_working_set():
 
 
 def test_a_sparse_matrix_too_large_to_square():
-    X = scipy.sparse.random_array((3100, 3200), density=2e-3, rng=0).tocsr()
+    X = scipy.sparse.random_array((3100, 3200), density=2e-3, random_state=np.random.default_rng(0)).tocsr()
     y, labels = X @ np.sin(np.arange(3200.0)), np.arange(3200) // 800
     fit = jaxreg.lasso(X, y, 0.005, penalty=Group(labels))
     assert fit.converged and np.count_nonzero(fit.coef) > 3100 and violation(X.toarray(), y, fit, 0.005, labels) < 1e-8

@@ -21,7 +21,10 @@ DATA = {
     "a little wide": lambda: gaussian(20, 40),
     "wide": lambda: gaussian(20, 600),
     "large": lambda: gaussian(4000, 300),
-    "large sparse": lambda: (scipy.sparse.random_array((3100, 3100), density=1e-3, rng=0), np.arange(3100.0) % 7),
+    "large sparse": lambda: (
+        scipy.sparse.random_array((3100, 3100), density=1e-3, random_state=np.random.default_rng(0)),
+        np.arange(3100.0) % 7,
+    ),
 }
 
 

@@ -98,7 +98,7 @@ def test_nan_is_named():
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
 def test_never_made_dense(shape, l1_ratio):
     rng = np.random.default_rng(0)
-    X = sparse.random_array(shape, density=2e-3, format="csr", rng=rng)
+    X = sparse.random_array(shape, density=2e-3, format="csr", random_state=rng)
     y = X @ (rng.random(shape[1]) < 0.02) + 0.01 * rng.standard_normal(shape[0])
     tracemalloc.start()
     jaxreg.elastic_net(X, y, 0.005, l1_ratio).predict(X)

@@ -118,7 +118,7 @@ def with_factor(n, levels, first=1):
     level = np.r_[levels - 1, rng.integers(0, levels - 1, n - 1)]  # the last level has one row
     indicators = sparse.csr_array((np.ones(n), level, np.arange(n + 1)))[:, first:]
     x = rng.normal(size=(n, 2)) + np.array([2000, 0])
-    X = sparse.hstack([x, sparse.random_array((n, 5), density=0.1, rng=rng), indicators], format="csr")
+    X = sparse.hstack([x, sparse.random_array((n, 5), density=0.1, random_state=rng), indicators], format="csr")
     return X, x[:, 0] + rng.normal(size=levels)[level] + rng.normal(size=n) * (1 + abs(x[:, 1])), rng
 
 

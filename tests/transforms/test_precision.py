@@ -144,7 +144,7 @@ def test_a_traced_penalty_of_zero_finds_the_rank_of_numpy_data():
 @pytest.mark.parametrize(("columns", "size"), [(300, 5e6), (300, 1e9), (150_000, 5e6)])
 def test_wide_sparse_ridge_with_one_large_column(columns, size):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((60, columns), density=30 / columns, rng=rng).tolil()
+    X = scipy.sparse.random_array((60, columns), density=30 / columns, random_state=rng).tolil()
     y = X[:, :300].sum(1) + 0.1 * rng.normal(size=60)
     X[:, 7] = size * rng.normal(size=(60, 1))
     used = np.flatnonzero(abs(X.tocsr()).sum(0))
