@@ -35,3 +35,11 @@ def shared_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no reference data in {folder}")
     return folder
+
+
+@pytest.fixture
+def nist(request):
+    """Gives X, y and the exact answers of a problem of NIST's. Only three of them need the reference data."""
+    from strd import MEASURED, built_in, published
+
+    return lambda name: published(request.getfixturevalue("shared_data"), name) if name in MEASURED else built_in(name)

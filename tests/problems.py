@@ -1,7 +1,5 @@
 """Seeded problems, and reference answers that share no code with jaxreg."""
 
-import json
-
 import numpy as np
 
 
@@ -68,14 +66,6 @@ def assert_optimal(
         dual = residual / max(1, (pull / l1).max())
         gap = share @ residual**2 / 2 + l1 @ abs(z) - share @ (dual * target - dual**2 / 2)
         assert gap <= 1.001e-6 * (share @ target**2) / 2
-
-
-def nist(folder, name):
-    """The raw powers as columns, y, and the certified values."""
-    certified = json.loads((folder / "nist" / "certified.json").read_text())[name]
-    table = np.loadtxt(folder / "nist" / f"{name}.csv", delimiter=",", skiprows=1)
-    X = table[:, 1:] ** np.arange(1, certified["degree"] + 1) if table.shape[1] == 2 else table[:, 1:]
-    return X, table[:, 0], certified
 
 
 HARD_DESIGNS = ("powers", "indicators", "mixed scales", "extreme weights", "near copies")

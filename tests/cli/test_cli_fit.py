@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import polars as pl
 import pytest
@@ -208,13 +206,17 @@ def test_reference_tables_need_only_a_target(shared_data, name):
     assert result["rmse"]["held_out"] < result["rmse"]["baseline"]
 
 
-def test_nist_tables_fit_and_reach_the_certified_digits(shared_data):
+def test_nists_own_tables_fit(shared_data):
     for table in (shared_data / "nist").glob("*.csv"):
         assert np.isfinite(terms(fit(table))).all()
-    certified = json.loads((shared_data / "nist/certified.json").read_text())
-    for name, degree in (("Longley", 1), ("Pontius", 2)):
-        result = fit(shared_data / f"nist/{name}.csv", "--degree", degree)
-        assert_allclose(terms(result), np.array(certified[name]["coef"], float), rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["Longley", "Wampler1", "Pontius"])
+def test_nist_tables_reach_the_certified_digits(nist, name, tmp_path):
+    X, y, certified = nist(name)
+    columns, degree = (X.T, 1) if name == "Longley" else (X.T[:1], certified["degree"])
+    file = save(tmp_path / "nist.csv", y=y, **{f"x{j}": column for j, column in enumerate(columns)})
+    assert_allclose(terms(fit(file, "--degree", degree)), np.array(certified["coef"], float), rtol=1e-12)
 
 
 def test_short_header_keeps_names_on_their_columns(shared_data):

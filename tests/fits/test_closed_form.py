@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from problems import gaussian, nist, reference_ridge, some_weights
+from problems import gaussian, reference_ridge, some_weights
+from strd import BUILT_IN, built_in, published
 
 import jaxreg
 
@@ -25,11 +26,24 @@ def exact_solution(X, y, weights):
 
 
 @pytest.mark.parametrize("name", CEILING)
-def test_nist_within_half_a_digit_of_the_ceiling(shared_data, name):
-    X, y, certified = nist(shared_data, name)
+def test_nist_within_half_a_digit_of_the_ceiling(nist, name):
+    X, y, certified = nist(name)
     fit = jaxreg.ols(X, y, fit_intercept=certified["intercept"])
     found = np.r_[fit.intercept, fit.coef] if certified["intercept"] else fit.coef
     assert_allclose(found, np.array(certified["coef"], float), rtol=10 ** (0.5 - CEILING[name]))
+
+
+def test_a_polynomial_like_filips_is_the_exact_solution_of_its_float64_powers(nist):
+    X, y, _ = nist("like Filip")
+    assert_allclose(np.hstack(jaxreg.ols(X, y).params[::-1]), exact_solution(X, y, np.ones(len(y))), rtol=1e-13)
+
+
+def test_the_built_in_problems_and_their_answers_are_nists(shared_data):
+    for name in BUILT_IN:
+        (*ours, exact), (*theirs, certified) = built_in(name), published(shared_data, name)
+        assert all(map(np.array_equal, ours, theirs)) and exact["intercept"] == certified["intercept"]
+        for field in ("coef", "stderr", "residual_sd", "r2"):  # NIST prints 15 digits
+            assert_allclose(exact[field], np.array(certified[field], float), rtol=1e-14, err_msg=f"{name} {field}")
 
 
 @pytest.mark.parametrize("method", METHODS)

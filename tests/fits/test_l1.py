@@ -61,6 +61,14 @@ def test_gasoline_spectra(shared_data, method):
     assert_path_optimal(table[:, 1:], table[:, 0], lams=100, method=method)
 
 
+def test_simulated_spectra():
+    """Mixtures of 12 broad peaks, at the size of the gasoline data: neighbouring columns are nearly equal."""
+    rng = np.random.default_rng(0)
+    amounts, centres = rng.uniform(0, 1, (60, 12)), rng.uniform(0, 401, (12, 1))
+    X = amounts @ np.exp(-(((np.arange(401) - centres) / 30) ** 2)) + 1e-3 * rng.standard_normal((60, 401))
+    assert_path_optimal(X, amounts[:, 0] - amounts[:, 1] + 0.01 * rng.standard_normal(60), lams=100)
+
+
 def test_hitters_matches_glmnet(shared_data):
     table = pd.read_csv(shared_data / "Hitters.csv", index_col=0).dropna()
     published = json.loads((shared_data / "hitters_glmnet.json").read_text())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from problems import assert_optimal, gaussian, nist, reference_ridge, some_weights
+from problems import assert_optimal, gaussian, reference_ridge, some_weights
 
 import jaxreg
 
@@ -41,9 +41,9 @@ def test_merging_in_any_order():
         a.merge(jaxreg.summarize([(X[:, 1:], y)]))
 
 
-@pytest.mark.parametrize(("name", "digits"), [("Longley", 12), ("Filip", 7), ("Pontius", 11)])
-def test_a_stream_is_as_accurate_as_qr(shared_data, name, digits):
-    X, y, certified = nist(shared_data, name)
+@pytest.mark.parametrize(("name", "digits"), [("Longley", 12), ("Filip", 7), ("like Filip", 6), ("Pontius", 11)])
+def test_a_stream_is_as_accurate_as_qr(nist, name, digits):
+    X, y, certified = nist(name)
     fit = jaxreg.ols(jaxreg.summarize(in_batches([3, 9, 10], X, y)))
     assert_allclose(np.hstack(fit.params[::-1]), np.array(certified["coef"], float), rtol=10.0**-digits)
 

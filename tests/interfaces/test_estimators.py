@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import gaussian, nist, reference_ridge, some_weights
+from problems import gaussian, reference_ridge, some_weights
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
@@ -199,9 +199,9 @@ def test_descent_with_a_factory_resumes_exactly_after_pickling():
     assert_allclose(pickle.loads(pickle.dumps(half)).fit(X, y).coef_, model.fit(X, y).coef_, rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["Filip", "Pontius"])
-def test_polynomial_has_twelve_digits_on_nist(shared_data, name):
-    powers, target, certified = nist(shared_data, name)
+@pytest.mark.parametrize("name", ["Filip", "like Filip", "Pontius"])
+def test_polynomial_has_twelve_digits_on_nist(nist, name):
+    powers, target, certified = nist(name)
     model = PolynomialRegression(certified["degree"]).fit(powers[:, :1], target)
     assert_allclose(np.r_[model.intercept_, model.coef_], np.array(certified["coef"], float), rtol=1e-12)
     assert_allclose(model.score(powers[:, :1], target), float(certified["r2"]), rtol=1e-13)

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from problems import gaussian, nist
+from problems import gaussian
 from scipy import sparse
 from statsmodels.stats.outliers_influence import OLSInfluence
+from strd import BUILT_IN, MEASURED
 
 import jaxreg
 from jaxreg import RankWarning, inference
@@ -20,7 +21,6 @@ from jaxreg.fitting.routes import reduce_by_shorter_side
 from jaxreg.statistics.collinearity import diagnose
 
 COVARIANCES = ["classical", "HC0", "HC1", "HC2", "HC3", "newey-west"]
-NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{i}" for i in range(1, 6))]
 TABLE = ("estimates", "stderr", "t", "p_values", "conf_int", "r2", "adjusted_r2", "residual_sd", "f_statistic")
 
 
@@ -126,10 +126,10 @@ def test_precision_weights_have_no_unit_and_a_zero_drops_the_row(cov):
     assert_same(result, expected, ("stderr", "p_values", "f_statistic", "aic", "df_residual"))
 
 
-@pytest.mark.parametrize("name", NIST)
+@pytest.mark.parametrize("name", BUILT_IN + MEASURED)
 @pytest.mark.parametrize("summarised", [False, True])
-def test_nist_standard_errors(shared_data, name, summarised):
-    X, y, certified = nist(shared_data, name)
+def test_nist_standard_errors(nist, name, summarised):
+    X, y, certified = nist(name)
     data = (jaxreg.summarize([(X, y)]),) if summarised else (X, y)
     result = inference(*data, fit_intercept=certified["intercept"])
     for field in ("stderr", "residual_sd", "r2"):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.api
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -74,20 +75,22 @@ def test_tables_and_predictions_match_statsmodels(formula, monkeypatch, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("file", "formula"),
+    ("dataset", "formula"),
     [
-        ("Auto.csv", "mpg ~ horsepower * C(origin) + I(weight**2) + np.log(displacement)"),
-        ("Hitters.csv", "np.log(Salary) ~ Hits + bs(Years, df=4) + League * Division"),
-        ("ames_train.csv", "np.log(SalePrice) ~ np.log(GrLivArea) * CentralAir + Neighborhood + C(OverallQual)"),
-        ("prostate.csv", "lpsa ~ lcavol * svi + C(gleason) + age"),
+        ("macrodata", "realcons ~ unemp * C(quarter) + I(infl**2) + np.log(cpi)"),
+        ("grunfeld", "np.log(invest) ~ np.log(value) * firm + bs(capital, df=4)"),
+        ("fair", "np.log(yrs_married) ~ np.log(age) + C(religious) * C(rate_marriage) + C(occupation)"),
+        ("anes96", "selfLR ~ age * vote + C(PID) + income"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:dropped")
-def test_published_tables_match_statsmodels(shared_data, file, formula):
-    frame = pd.read_csv(shared_data / file, na_values="?")
-    theirs, ours = smf.ols(formula, frame).fit(), jaxreg.inference(formula, frame)
+def test_published_tables_match_statsmodels(dataset, formula):
+    frame = getattr(statsmodels.api.datasets, dataset).load_pandas().data
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.01 * (frame.columns != "capital"))
+    complete = frame.loc[smf.ols(formula, frame).data.row_labels]  # or statsmodels' knots would count the dropped rows
+    theirs, ours = smf.ols(formula, complete).fit(), jaxreg.inference(formula, frame)
     assert_same_table(ours, theirs)
-    assert ours.fit.dropped_rows == len(frame) - theirs.nobs
+    assert ours.fit.dropped_rows == len(frame) - theirs.nobs > 0
 
 
 def test_poly_spans_the_powers_and_remembers_its_rows():
