@@ -13,11 +13,11 @@ _TILE_PRODUCTS = 900_000  # below a million multiplications, OpenBLAS on AVX-512
 
 
 def ways(X: np.ndarray) -> list[Callable[[], np.ndarray]]:
-    """One call; blocks on threads, each with single-threaded BLAS; and tiles on threads, if they can be small."""
+    """One call; and on threads with single-threaded BLAS, large parts, blocks that fit the cache, and tiles."""
     p, found = X.shape[1], [lambda: X.T @ X]
     if len(X) >= 2 * _BLOCK_ROWS:
         on_threads = partial(_on_threads, ThreadpoolController(), X)
-        found.append(partial(on_threads, _by_blocks))
+        found += [partial(on_threads, lambda part: part.T @ part), partial(on_threads, _by_blocks)]
         if 1 < p <= 256:
             found.append(partial(on_threads, _by_tiles))
     return found
@@ -26,7 +26,7 @@ def ways(X: np.ndarray) -> list[Callable[[], np.ndarray]]:
 def _on_threads(blas: ThreadpoolController, X: np.ndarray, gram: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     cores = os.cpu_count() or 1
     with blas.limit(limits=1, user_api="blas"), ThreadPoolExecutor(cores) as pool:
-        return sum(pool.map(gram, np.array_split(X, cores)))
+        return sum(pool.map(gram, np.array_split(X, 4 * cores)))  # several each, since cores differ in speed
 
 
 def _by_blocks(X: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def _by_tiles(X: np.ndarray) -> np.ndarray:
     rows = min(_TILE_PRODUCTS // (half * p), 256)
     tiles, rest = X[: n - n % rows].reshape(-1, rows, p), X[n - n % rows :]
     gram = rest.T @ rest
-    for stack in np.array_split(tiles, -(-len(tiles) // 16)):
+    for stack in np.array_split(tiles, len(tiles) // 16 + 1):
         gram[:half] += (stack[..., :half].mT @ stack).sum(0)
         gram[half:, half - 1 :] += (stack[..., half:].mT @ stack[..., half - 1 :]).sum(0)
     return np.triu(gram) + np.triu(gram, 1).T

@@ -83,14 +83,17 @@ def run_race(race: Race, target: float | None) -> list[Comparison]:
         for each in ours[:-1]:  # the later first calls cleared what these had compiled
             if _is_quick(each):
                 each.contender.run()
-        limit = max(race.patience, 1.1 * max(target or 0, 2) * max(each.timing.seconds or 0 for each in ours))
+        slowest = max(each.timing.seconds or 0 for each in ours)
+        limit = max(race.patience, 1.1 * max(target or 0, 2) * slowest)
         peers: list[_Entrant] = []
         for peer in race.peers:
             peers.append(_enter_peer(peer, race.check, limit, running))
             if seconds := peers[-1].timing.seconds:
                 limit = min(limit, max(1.5 * seconds, 0.3))
         floor = [_enter_floor(race.floors)] if race.floors else []
-        _take_turns([each for each in ours + floor + peers if _is_quick(each)], race.rounds)
+        far_behind = max(LONG, min(2 * max(target or 0, 2) * slowest, limit))
+        close = [each for each in peers if _is_quick(each) and each.timing.seconds < far_behind]
+        _take_turns([*filter(_is_quick, ours), *floor, *close], race.rounds)
     peer_timings, floor_seconds = [each.timing for each in peers], floor[0].timing.seconds if floor else None
     return [Comparison(each.timing, peer_timings, floor_seconds, target, race.against) for each in ours]
 
