@@ -49,7 +49,8 @@ def plot_path(
     if coef.ndim != 2:
         raise ValueError("plot_path draws one target; fit the path to one column of y")
     coef = coef if scale is None else coef * np.asarray(in_column_order(scale, path.feature_names, "scale"))
-    names = names or chosen(path.feature_names) or [f"x{j}" for j in range(coef.shape[1])]
+    given = () if names is None else list(map(str, names))
+    names = given or chosen(path.feature_names) or [f"x{j}" for j in range(coef.shape[1])]
     size = np.abs(coef).sum(axis=0)
     ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
     largest, rest = ranked[:_LABELLED], ranked[_LABELLED:]

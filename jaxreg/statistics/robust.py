@@ -35,13 +35,15 @@ def read_rows(sample: Sample, loss: RobustLoss, z: Array, basis: Basis, estimato
         slopes, curvatures = np.clip(residuals, -loss.delta, loss.delta), abs(residuals) <= loss.delta  # type: ignore[operator]
     else:
         spread = np.minimum(np.asarray(sample.centred.yy) ** 0.5, (upper - lower) / 1.34)
-        size = np.linalg.norm(z, axis=1) + shares @ abs(residuals)
-        if not (spread > 100 * np.finfo(moments.yy.dtype).eps * size).all():
+        eps, size = np.finfo(moments.yy.dtype).eps, np.linalg.norm(z, axis=1)
+        if not (spread > 100 * eps * (size + shares @ abs(residuals))).all():
             raise ValueError("half of the rows lie on the fit, so the density that standard errors need is not defined")
         curvatures = _densities(residuals, spread * _bandwidth(float(loss.q), n))
         # The variance of a slope is known. Only its correlation with its neighbours' has to be estimated.
         sd = (loss.q * (1 - loss.q)) ** 0.5
-        slopes = loss.q - (residuals < 0) if lags or clusters else np.full_like(residuals, sd)
+        # The fit passes through some rows, whose residuals are 0 however they were rounded.
+        is_below = residuals < -(eps**0.5 * spread + 100 * eps * size)
+        slopes = loss.q - is_below if lags or clusters else np.full_like(residuals, sd)
     mean = shares @ curvatures
     if cov == "classical":
         _require_curvature(mean)

@@ -23,7 +23,7 @@ class Uncertainty(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=
 
     centre: list[float]
     positive: list[list[float]]  # P, each row from its diagonal on
-    negative: list[list[float]]  # N, likewise. Only two-way clustering has one
+    negative: list[list[float]]  # N, likewise. Only clustered errors have one
     unseen: list[list[float]]  # directions in which training never varied; a product over 1 breaks that dependence
     residual_sd: float | None  # None for a robust fit, which assumes no distribution of the noise
     df: Annotated[float, msgspec.Meta(gt=0)]
@@ -62,6 +62,9 @@ def uncertainty_of(table: "Inference | None") -> Uncertainty | None:
     if not np.isfinite(covariance).all():
         return None
     variances, axes = np.linalg.eigh(covariance if covariance.ndim else covariance * np.eye(len(basis.level)))
+    rounding = len(variances) * np.finfo(float).eps * abs(variances).max()
+    if table._least_variance is not None:  # a clustered variance under this floor is unknown, so it is made negative
+        variances, rounding = variances - np.asarray(table._least_variance)[0], 0
     centre = basis.origin + basis.offset
     at_centre = basis.of_rows((centre - basis.origin)[None])
     root = (np.concatenate([at_centre, basis.mapping]) @ axes * abs(variances) ** 0.5).T
@@ -69,7 +72,6 @@ def uncertainty_of(table: "Inference | None") -> Uncertainty | None:
     def triangle(chosen: np.ndarray) -> list[list[float]]:
         return [row[at:].tolist() for at, row in enumerate(np.linalg.qr(root[chosen], "r"))] if chosen.any() else []
 
-    rounding = len(variances) * np.finfo(float).eps * abs(variances).max()
     parts = triangle(variances > 0), triangle(variances < -rounding), np.asarray(table._unseen).T.tolist()
     noise = float(table.residual_sd) if table.loss is None else None
     return Uncertainty(centre.tolist(), *parts, noise, float(table.df_inference))

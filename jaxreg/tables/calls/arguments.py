@@ -1,6 +1,6 @@
 """From the arguments of a call with a table to those of the same call with arrays."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -99,16 +99,20 @@ def _require_aligned(table: Any, given: Arguments) -> None:
     by_row: Arguments = {name: given.get(name) for name in ("y", *FOR_EACH_ROW, "folds")}
     if _is_several(clusters := by_row["clusters"]):
         by_row |= {f"clusters[{at}]": each for at, each in enumerate(clusters)}
-    require_aligned(X=table, **by_row)
+    columns = {f"X[{name!r}]": each for name, each in table.items()} if isinstance(table, Mapping) else {"X": table}
+    require_aligned(**columns, **by_row)
 
 
 def _drop_rows(given: Arguments, kept: np.ndarray) -> None:
     def of_kept(values: Any, name: str) -> Any:
+        if (frame := as_frame(values, name)) is not None and frame.shape[:1] == kept.shape:
+            # It stays in its own library: NumPy would round a column of whole numbers with a gap in it to floats.
+            return frame[np.flatnonzero(kept)].to_native()
         if isinstance(values, list | tuple) or not hasattr(values, "shape"):
             values = np.asarray(values, None if name == "sample_weight" or hasattr(values, "type") else object)
         if values.shape[:1] != kept.shape:
             raise ValueError(f"{name} must have a value for each of the {len(kept):,} rows, not shape {values.shape}")
-        return values[np.flatnonzero(kept)] if as_frame(values, name) is None else np.asarray(values)[kept]
+        return values[np.flatnonzero(kept)]
 
     for name in FOR_EACH_ROW:
         if (values := given.get(name)) is not None:

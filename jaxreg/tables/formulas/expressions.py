@@ -30,15 +30,15 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.And: "and",
-    ast.BitAnd: "and",
     ast.Or: "or",
-    ast.BitOr: "or",
     ast.Not: "not",
     ast.Invert: "not",
 }
+# These bind as they do in R. Python would read `x > 0 & flag` as `x > (0 & flag)`.
+_RESPELLED = {"^": "**", "&": " and ", "|": " or "}
 _KEYWORDS = ("and", "or", "not", "in", "True", "False")
 _PIECE = re.compile(
-    r"""(?P<literal>"[^"]*"|'[^']*'|\d[\d.]*(?:[eE][-+]?\d+)?)|`(?P<quoted>[^`]*)`|(?P<name>[^\W\d][\w.]*)|\^|\#"""
+    r"""(?P<literal>"[^"]*"|'[^']*'|\d[\d.]*(?:[eE][-+]?\d+)?)|`(?P<quoted>[^`]*)`|(?P<name>[^\W\d][\w.]*)|[&|^#]"""
 )
 
 
@@ -88,8 +88,8 @@ class _Reader:
             return piece[0]
         if piece[0] == "#":  # it would hide the rest as a comment
             raise SyntaxError
-        if piece[0] == "^":
-            return "**"
+        if piece[0] in _RESPELLED:
+            return _RESPELLED[piece[0]]
         self._names[stand_in := f"name{len(self._names)}"] = piece["name"] or piece["quoted"]
         return f"{stand_in} "
 

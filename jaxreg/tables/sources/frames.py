@@ -47,6 +47,8 @@ class Frame:
 def _converted(name: str, values: Any) -> pl.Series:
     if nw.dependencies.is_pandas_like_series(values):
         return _from_pandas(name, values.infer_objects() if values.dtype == object else values)
+    if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray) and hasattr(values, "ndim"):  # as JAX's
+        values = np.asarray(values)
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
     column = pl.Series(name, values, strict=False)
