@@ -1,5 +1,6 @@
 """Predict about a point near the training rows: in float32, the intercept of offset columns is too coarse."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,8 @@ from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, absolute, floating_type, is_traced, namespace, stop_gradient
 from jaxreg.core.control import across_lanes
 from jaxreg.stored import stored
+
+_BLOCK = 2**17  # numbers of X
 
 
 @stored
@@ -49,24 +52,42 @@ def offset_of(X: Array) -> Array:
 
 
 def predict(model: Any, X: Array) -> Array:
-    """(n, …) X·coef + intercept, in X's precision and at least float32, for a `Params`, `Fit` or `Path`."""
-    xp = jnp if isinstance(X, jax.Array) or is_traced(model.coef, model.intercept) else np
-    dtype = floating_type(X, model.coef) if isinstance(X, jax.Array) else float
-    centre, at_origin = _centre_of(model), model.intercept
-    if centre is not None and not (xp is np and model.coef.dtype == np.float64):
-        if xp is np or is_sparse(X):  # float64 can hold the exact intercept
-            origin: Array = np.zeros(X.shape[1])
-        elif isinstance(X, jax.Array):  # one origin for all the fits, so that X is not copied for each
-            origin = _least_in_size(stop_gradient(centre.x).reshape(-1, X.shape[1]))
-            origin = across_lanes(_least_in_size, origin, X)
-            X = X.astype(dtype) - jnp.asarray(origin, dtype)
-        else:
+    """(n, …) X·coef + intercept, for a `Params`, `Fit` or `Path`: in float64 on the host, else in X's precision."""
+    if isinstance(X, jax.Array):
+        return _predict_in_jax(model, X)
+    is_concrete, at_origin = not is_traced(model.coef, model.intercept), model.intercept
+    if _centre_of(model) is not None and not (is_concrete and model.coef.dtype == np.float64):
+        origin: Array = np.zeros(X.shape[1])  # float64 can hold the exact intercept
+        if not is_concrete and not is_sparse(X):
             X = X - (origin := exact_in_float32(offset_of(X.astype(float, copy=False))))
         at_origin = predict_at(model, origin)
-    coef, at_origin = (
-        xp.asarray(each, None if xp is jnp and dtype is float else dtype) for each in (model.coef, at_origin)
-    )
-    return (X @ coef.reshape(-1, X.shape[1]).T).reshape(X.shape[0], *at_origin.shape) + at_origin
+    if not is_concrete:
+        return _affine(X, jnp.asarray(model.coef), jnp.asarray(at_origin))
+    coef, at_origin, size = np.asarray(model.coef, float), np.asarray(at_origin, float), 1 + _BLOCK // X.shape[1]
+    if X.dtype == np.float64 or is_sparse(X) or len(X) <= size or at_origin.size > size:
+        return _affine(X, coef, at_origin)
+    # NumPy would first convert all of X, which takes twice as long as converting blocks that stay in the cache.
+    return np.concatenate([_affine(X[at : at + size], coef, at_origin) for at in range(0, len(X), size)])
+
+
+def _affine(X: Array, coef: Array, intercept: Array) -> Array:
+    return (X @ coef.reshape(-1, X.shape[1]).T).reshape(X.shape[0], *intercept.shape) + intercept
+
+
+def _predict_in_jax(model: Any, X: jax.Array) -> Array:
+    dtype, origin, at_origin = floating_type(X, model.coef), None, model.intercept
+    if (centre := _centre_of(model)) is not None:  # one origin for all the fits, so that X is not copied for each
+        points = stop_gradient(centre.x) if is_traced(centre.x) else np.asarray(centre.x)
+        origin = across_lanes(_least_in_size, _least_in_size(points.reshape(-1, X.shape[1])), X)
+        at_origin = predict_at(model, origin)
+    return _affine_about(X, origin, model.coef, at_origin, dtype)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _affine_about(X: Array, origin: Array | None, coef: Array, at_origin: Array, dtype: Any) -> Array:
+    """One program: outside `jit`, launching its steps one by one takes a millisecond."""
+    moved = X if origin is None else X.astype(dtype) - origin.astype(dtype)
+    return _affine(moved, jnp.asarray(coef, dtype), jnp.asarray(at_origin, dtype))
 
 
 def predict_at(model: Any, point: Array) -> Array:

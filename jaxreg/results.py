@@ -93,9 +93,9 @@ class _Solution:
         if is_sparse(X) and is_traced(self.coef):
             raise ValueError("predicting from a sparse X is not possible under a JAX transform")
         xp, leading = namespace(values := predict(self, X)), np.ndim(self.status)
-        if not is_traced(values) and not xp.isfinite(values).all():
+        if not is_traced(values) and not _all_finite(values):
             require_finite(X, "X", self.feature_names)
-        values = xp.moveaxis(values, 0, leading)
+        values = xp.moveaxis(values, 0, leading) if leading else values
         if len(rows) != 1:
             values = values.reshape(values.shape[:leading] + rows + values.shape[leading + 1 :])[()]
         return values
@@ -239,6 +239,11 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         return _describe(self, "lam_min", "lam_1se", "l1_ratio", "gamma", "lams", "mean_error", "fit")
+
+
+@fused
+def _all_finite(values: Array) -> Array:
+    return namespace(values).isfinite(values).all()
 
 
 @precise

@@ -71,12 +71,14 @@ def _frame_to_array(frame: Any, name: str) -> Array:
     import narwhals.stable.v2 as nw
 
     native, is_series = frame.to_native(), len(frame.shape) == 1
-    # Reading the schema of a wide pandas frame takes longer than fitting it.
-    dtypes = [native.dtype] if is_series and hasattr(native, "dtype") else getattr(native, "dtypes", [None])
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(dtypes)):
+    # Reading the schema of a wide frame takes longer than fitting it.
+    kinds = set([native.dtype] if is_series and hasattr(native, "dtype") else getattr(native, "dtypes", [None]))
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in kinds):
         return np.asarray(native)
+    if frame.implementation.is_polars() and all(dtype.is_float() for dtype in kinds):
+        return frame.to_numpy()
     schema = {None: frame.dtype} if is_series else frame.collect_schema()
-    if len(kinds := set(schema.values())) == 1 and kinds <= {nw.Float64, nw.Float32}:
+    if set(schema.values()) in ({nw.Float64}, {nw.Float32}):
         return _to_array(frame.to_numpy(), name)
     columns = []
     for label, dtype in schema.items():

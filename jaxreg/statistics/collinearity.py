@@ -25,6 +25,8 @@ def diagnose(sample: Sample, r: Array | None = None) -> Collinearity:
     r = np.asarray(sample.factor().r if r is None else r, float)
     kept, constant = np.flatnonzero(sample.varies), np.flatnonzero(~sample.varies)
     singular = np.linalg.svd(r[:, kept], compute_uv=False) if len(kept) else np.ones(1)
+    if not len(constant) and singular[-1] > max(NEARLY, sample.noise.max()):
+        return Collinearity(float(singular[0] / singular[-1]), (), names, np.zeros((p, 0)))
     exact, near = _Ties(constant, np.zeros((len(constant), p))), _Ties(kept[:0], np.zeros((0, p)))
     if singular[-1] <= sample.noise[kept].max(initial=0):  # otherwise nothing is lost in rounding
         exact = _Ties(*map(np.concatenate, zip(exact, _exact_ties(r, kept, sample.noise, singular), strict=True)))

@@ -90,8 +90,8 @@ def in_precision(problem: Problem, task: Task, start: Progress) -> tuple[Task, P
         task = task._replace(limits=task.limits._replace(error_tol=error_tol))
 
     def cast(leaf: Array) -> Array:
-        if type(leaf) is np.ndarray and leaf.dtype == dtype and not problem.traced:
-            return leaf
+        if isinstance(leaf, np.ndarray | np.generic) and not problem.traced:  # JAX is slow to tell its type
+            return np.asarray(leaf, dtype if leaf.dtype.kind == "f" else None)
         xp = jnp if problem.traced else namespace(leaf)
         return xp.asarray(leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None)
 

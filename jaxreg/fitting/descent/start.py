@@ -47,13 +47,20 @@ def _read_key(key: Any) -> Array:
     """(2,) uint32 from a JAX key of any kind, or a seed."""
     try:
         if is_traced(key):
-            return jax.random.bits(key, (2,), np.uint32)
+            return _bits(key)
         with eagerly():
-            return np.asarray(
-                jax.random.bits(jax.random.key(int(key)) if isinstance(key, numbers.Integral) else key, (2,), np.uint32)
-            )
+            return np.asarray(_bits_of_seed(int(key)) if isinstance(key, numbers.Integral) else _bits(key))
     except (TypeError, ValueError):
         raise ValueError(f"key must be one JAX random key or a whole number, not {key!r}") from None
+
+
+def _bits(key: Array) -> Array:
+    return jax.random.bits(key, (2,), np.uint32)
+
+
+@jax.jit  # one launch takes a tenth of the time of several
+def _bits_of_seed(seed: int) -> Array:
+    return _bits(jax.random.key(seed))
 
 
 def x_mean(problem: Problem) -> Array:

@@ -14,6 +14,8 @@ from jaxreg.data.sample import column_scales
 from jaxreg.solvers.direct.spectrum import most_condition
 from jaxreg.solvers.many.solutions import FEW_COLUMNS, Ridge, Solved, dot
 
+_MOST_SWEPT_ON_HOST = 32  # columns. More than in JAX, since no program grows with them
+
 
 def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved, Array]:
     """The solutions, and which are too poor to use."""
@@ -42,7 +44,8 @@ def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved,
     products *= inverse_size[:, None]
     products = _updated(products, np.s_[:, :p], np.multiply, inverse_size)
     products = _updated(products, diagonal, np.add, l2 * inverse_size**2 + ~used)
-    inverse, z, explained, failed = (_swept if p <= FEW_COLUMNS else _by_lapack)(products)
+    most_swept = _MOST_SWEPT_ON_HOST if xp is np else FEW_COLUMNS
+    inverse, z, explained, failed = (_swept if p <= most_swept else _by_lapack)(products)
 
     amplification = stop_gradient(xp.where(failed, np.inf, xp.sqrt(sum(dot(inverse, inverse)))))
     poor = ~(amplification * inflation <= most_condition(z.dtype)) | (~varies & (raw[:p] > 0)).any(axis=0)

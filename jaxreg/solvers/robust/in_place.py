@@ -59,8 +59,9 @@ class Unscaled(Design):
     def _gram_of(self, weights: Array, rows: Array | None = None) -> Array:
         X, total = self.columns.T, weights.sum()
         if is_sparse(X):
-            X = X if rows is None else X[rows]
-            xx, sums = (X.T @ X.multiply(weights[:, None]).tocsr()).toarray(), weights @ X
+            X = (X if rows is None else X[rows]).tocsr()
+            weighted = type(X)((X.data * weights.repeat(np.diff(X.indptr)), X.indices, X.indptr), X.shape)
+            xx, sums = (X.T @ weighted).toarray(), weights @ X
         else:
             xx, sums = np.zeros((X.shape[1],) * 2), np.zeros(X.shape[1])
             roots, size = np.sqrt(weights), max(BLOCK_ELEMENTS // X.shape[1], 16 * X.shape[1])

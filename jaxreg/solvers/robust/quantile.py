@@ -24,17 +24,20 @@ from jaxreg.solvers.robust.order import smallest
 from jaxreg.solvers.robust.steps import lasso_step, step_length
 
 _MOST_NEWTON_STEPS, _MOST_ROUNDS, _PROBES = 12, 4, 4
+_SPARSE_COST = 1000  # of a stored entry in each step, in products by BLAS
+_MOST_DENSE = 2**24  # numbers taken from a sparse design at a time
 
 
 def minimise(design: Design, objective: Objective, start: Array, max_iter: int) -> Solution:
     n, m, xp = len(objective.y), len(start), namespace(start)
     band = min(int(m**0.5 * n ** (2 / 3) / 2), n)
     kept = int(4 * (m * band) ** 0.5)
-    if 2 * kept > n or n * m < 20_000 or is_sparse(design.columns):
+    most = _most_rows_to_keep(design, n, m)
+    if kept > most or n * m < 20_000 or (is_sparse(design.columns) and band * m > _MOST_DENSE):
         return interior.minimise(design, objective, start, max_iter)
     near = _smoothed(design, objective, start, band)
     found = _on_nearest_rows(design, objective, near, kept, max_iter)
-    while xp is np and not found.settled and 2 * (kept := 4 * kept) <= n:  # each size would be one more program
+    while xp is np and not found.settled and (kept := 4 * kept) <= most:  # each size would be one more program
         found = _on_nearest_rows(design, objective, near, kept, max_iter)
 
     def on_all_rows() -> Solution:
@@ -42,6 +45,13 @@ def minimise(design: Design, objective: Objective, start: Array, max_iter: int) 
         return jax.tree.map(functools.partial(select, found.settled), found, again)
 
     return fall_back(~found.settled, on_all_rows, lambda: found)
+
+
+def _most_rows_to_keep(design: Design, n: int, m: int) -> int:
+    """Beyond this, to solve on all the rows is as quick. Those that are kept are dense, even if the design is not."""
+    if not is_sparse(design.columns):
+        return n // 2
+    return min(n // 2, _SPARSE_COST * design.columns.nnz // m**2, _MOST_DENSE // m)
 
 
 class _Near(NamedTuple):

@@ -26,6 +26,8 @@ from jaxreg.tables.sources.typed import TypedTable
 from jaxreg.tables.training.roles import assign_roles
 from jaxreg.tables.training.whole import WholeTable, formula_roles, read_formula
 
+_WHOLE_NUMBER = r"^-?[0-9]+$"
+
 
 def read_frame(frame: Frame, formula: str | None, reserved: list[str], weights: Any, intercept: bool) -> WholeTable:
     """Learn the encoding, and warn of what was left out or assumed. Other options have taken the `reserved` columns."""
@@ -98,13 +100,13 @@ def _are_labels(column: pl.Series) -> bool:
     No reader of files leaves a column of whole numbers as text, so the user has made it so. And a few numbers beside
     something else, as in 1, 2 and 3+, cannot be read as numbers.
     """
-    if column.dtype != pl.String or not (first := column.head(SAMPLE_CELLS).drop_nulls().unique()).len():
+    if column.dtype != pl.String or not (first := set(column.head(SAMPLE_CELLS).to_list()) - {None}):
         return False
-    if all(each.str.contains(r"^-?[0-9]+$").all() for each in (first, column)):
+    if all(re.match(_WHOLE_NUMBER, text) for text in first) and column.str.contains(_WHOLE_NUMBER).all():
         return True
-    if len(first) > FEW_LEVELS or not first.str.contains(r"^-?[0-9.]+$").any():
+    if len(first) > FEW_LEVELS or not any(re.fullmatch(r"-?[0-9.]+", text) for text in first):
         return False
-    return not stripped(first).str.contains(ANY_NUMBER).all()
+    return not stripped(pl.Series(list(first))).str.contains(ANY_NUMBER).all()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Whether a column holds numbers, dates or text."""
 
+import re
 from itertools import compress
 from typing import Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from jaxreg.tables.cells import dates, numerals
-from jaxreg.tables.cells.text import as_text, stripped
+from jaxreg.tables.cells.text import SHORT_COLUMN, as_text, is_word, stripped
 from jaxreg.tables.messages import option
 
 Kind = Literal["number", "date", "text"]
@@ -26,6 +27,8 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
             return "date"
         if 2 * finite.get(column.name, 0) > len(column) - column.null_count():
             return "number"
+        if _is_short_and_only_words(column):
+            return "text"
         if (text := _sample(column)).is_empty():
             return None
         if 2 * text.str.contains("[0-9]").sum() <= len(text):
@@ -35,6 +38,13 @@ def kinds_in(cells: pl.DataFrame) -> dict[str, Kind]:
         return "date" if dates.are_dates(text) else "number" if numerals.are_amounts(text) else "text"
 
     return {column.name: found for column in cells if (found := kind(column))}
+
+
+def _is_short_and_only_words(column: pl.Series) -> bool:
+    if column.dtype != pl.String or len(column) > SHORT_COLUMN:
+        return False
+    distinct = set(filter(None, column.to_list()))
+    return any(map(is_word, distinct)) and not re.search("[0-9]", "".join(distinct))
 
 
 def _sample(column: pl.Series) -> pl.Series:

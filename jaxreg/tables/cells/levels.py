@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from jaxreg.tables.cells.numerals import FEW_LEVELS
-from jaxreg.tables.cells.text import as_text, level_of
+from jaxreg.tables.cells.text import SHORT_COLUMN, as_text, level_of
 from jaxreg.tables.messages import option
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
@@ -21,6 +21,10 @@ _MANY_LABELS = 100  # that start with a letter, such as room 12
 
 def levels_in(column: pl.Series, ignore_case: bool = False) -> tuple[list[str | None], np.ndarray]:
     """The level of each distinct text in a column, and (rows,) each cell's position in that list."""
+    if len(column) <= SHORT_COLUMN:
+        cells = as_text(column).to_list()
+        position = {text: at for at, text in enumerate(dict.fromkeys(cells))}
+        return _levels(position, ignore_case), np.fromiter(map(position.__getitem__, cells), int, len(cells))
     if column.dtype.is_integer() or column.dtype == pl.Enum:  # to write each row as text would take most of the time
         distinct = column.unique()
         levels, positions = levels_in(as_text(distinct), ignore_case)
@@ -28,8 +32,11 @@ def levels_in(column: pl.Series, ignore_case: bool = False) -> tuple[list[str | 
         return levels, rows.to_numpy()
     text = as_text(column).fill_null("")
     distinct = text.unique()
-    levels = [lower_case(level_of(value)) if ignore_case else level_of(value) for value in distinct]
-    return levels, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+    return _levels(distinct, ignore_case), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+
+def _levels(texts: Iterable[str | None], ignore_case: bool) -> list[str | None]:
+    return [lower_case(level_of(text)) if ignore_case else level_of(text) for text in texts]
 
 
 def in_order(levels: Iterable[str | None], declared: Sequence[str] = ()) -> list[str | None]:

@@ -22,7 +22,9 @@ _AMOUNT = (
     rf"(?<digits>[.,]?[0-9](?:[0-9.,]|[{_SPACES}][0-9])*(?:[eE][-+]?[0-9]+)?)(?<space>\s*)"
     r"""(?<suffix>(?:/ ?)?[\pL\p{Sc}%‰°℃"″](?:[\pL\p{Sc}°²³./ ]|/100)*[23]?|)$"""
 )
-CURRENCY = r"^(\pL{0,3}\p{Sc}|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|Rs|Rp|kr|zł)$"
+_CURRENCY_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|Rs|Rp|kr|zł"
+CURRENCY = rf"^(\pL{{0,3}}\p{{Sc}}|{_CURRENCY_CODES})$"
+_MAYBE_AMOUNT = rf"^\PL|\p{{Sc}}|[A-Z]{{3}}|{_CURRENCY_CODES}"  # only a currency may put letters before the number
 # Other letters beside a number may be a label, as in Q1 or 2B, so the rest of the column must show what they are.
 _MEASURE = r"^([%‰°℃].*|[kKM]|bn|[kcm]?[mgl]|[kKMGT]B|mi|ft|in|lb|oz|h|min)$"
 
@@ -49,6 +51,8 @@ def split_units(text: pl.Series) -> pl.DataFrame:
 
 def are_amounts(text: pl.Series) -> bool:
     """Whether most cells are numbers with a unit, rather than labels. The units may yet differ."""
+    if 2 * text.str.contains(_MAYBE_AMOUNT).sum() <= len(text):
+        return False
     parts = split_units(text).filter(pl.col("number").str.contains(ANY_NUMBER))
     unit, prefix = pl.col("unit"), pl.col("prefix")
     money = unit.str.contains(CURRENCY) | prefix.str.contains(CURRENCY)

@@ -6,6 +6,7 @@ import polars as pl
 
 from jaxreg.tables.sources.names import normalised
 
+SHORT_COLUMN = 5000  # cells up to which Python is quicker than polars, each call of which takes 0.1 ms
 _NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
 # Among numbers a few more spellings mean a gap. In a text column they are ordinary levels.
 _NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
@@ -25,6 +26,11 @@ def level_of(text: str | None) -> str | None:
     if text.lower() in ("true", "false"):
         return text.lower()
     return re.sub(r"^(-?\d+)\.0$", r"\1", text)  # a column of codes is saved as floats once one is missing
+
+
+def is_word(text: str) -> bool:
+    """Whether a cell starts with a letter, and is not a spelling of a missing number."""
+    return text[:1].isalpha() and text.strip().lower() not in _NO_NUMBER
 
 
 def stripped(text: pl.Series) -> pl.Series:

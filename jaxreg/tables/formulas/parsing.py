@@ -1,5 +1,6 @@
 """From the text of a formula to its targets and terms, by formulaic's grammar, with a limit on the work."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
@@ -57,8 +58,7 @@ def parse(text: str, header: Header, reserved: Collection[str] = (), only_target
             return ParsedFormula(text, targets, [], [], True, set(_columns(targets)))
         named, taken = set(_columns(list(variables.by_stand_in.values()))), {*_columns(targets), *reserved}
         rest = [variables.add(Declared(x, [x])) for x in header.names if x not in taken] if "." in pieces else []
-        parser = DefaultFormulaParser(operator_resolver=_BoundedOperators())
-        found: Any = parser.get_terms(" ".join(pieces), context={"__formulaic_variables_available__": rest})
+        factors = _expanded(" ".join(pieces), tuple(rest))
     except (FormulaicError, TypeError) as error:
         cause = re.sub(r"\bv\d+\b", variables.text_of, str(error).partition("\n")[0])
         cause = cause.replace("insuffient", "too few") if isinstance(error, FormulaicError) else "a part of it is empty"
@@ -67,7 +67,6 @@ def parse(text: str, header: Header, reserved: Collection[str] = (), only_target
         ) from None
 
     position = {stand_in: at for at, stand_in in enumerate(variables.by_stand_in)}
-    factors = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in found.rhs]
     if number := next((each for term in factors for each in term if each not in position), None):
         raise ValueError(f"the formula has the number {number} among its terms. Put arithmetic inside I()")
     terms = sorted((tuple(map(position.__getitem__, term)) for term in factors if term), key=len)
@@ -76,7 +75,15 @@ def parse(text: str, header: Header, reserved: Collection[str] = (), only_target
     for target in targets:
         if target.categorical or any(isinstance(x, Step) and x.function in STATEFUL for x in target.expression):
             raise ValueError(f"{target.text} cannot be a target: use a column, arithmetic, or a function such as log")
-    return ParsedFormula(text, targets, list(variables.by_stand_in.values()), terms, [] in factors, named)
+    return ParsedFormula(text, targets, list(variables.by_stand_in.values()), terms, () in factors, named)
+
+
+@functools.lru_cache(maxsize=16)  # this takes longer than a small fit, and a loop repeats its formula
+def _expanded(formula: str, dot: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    """The stand-ins in each term of the right side; none for the intercept. `dot` has those that `.` stands for."""
+    parser = DefaultFormulaParser(operator_resolver=_BoundedOperators())
+    found: Any = parser.get_terms(formula, context={"__formulaic_variables_available__": list(dot)})
+    return tuple(tuple(factor.expr for factor in term.factors if factor.expr != "1") for term in found.rhs)
 
 
 class _Variables:

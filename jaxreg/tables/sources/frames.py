@@ -77,12 +77,12 @@ def _from_pandas(name: str, values: Any) -> pl.Series:
         codes, distinct = values.factorize()
     except (TypeError, NotImplementedError):
         raise ValueError(f"column {name!r} holds lists or the like, not numbers, text or dates") from None
-    column = _coded(name, list(map(str, distinct)), codes, pl.String())
+    column = _coded(name, list(map(str, distinct.tolist())), codes, pl.String())
     if distinct.inferred_type == "date":
         return column.str.slice(0, 10).str.to_date()
     return column.cast(pl.Float64) if distinct.inferred_type in _NUMBERS else column
 
 
 def _coded(name: str, texts: list[str], codes: np.ndarray, dtype: pl.DataType) -> pl.Series:
-    """A code of −1 counts from the end, and so is null."""
-    return pl.Series(name, [*texts, None], dtype).gather(codes.astype(np.int64))
+    """A code of −1 is null."""
+    return pl.Series(name, [None, *texts], dtype)[codes.astype(np.int64) + 1]

@@ -1,0 +1,53 @@
+"""Where the size of the input picks the code that runs, the answer is the same on both sides."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse
+
+import jaxreg
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_a_long_narrow_type_is_predicted_in_float64(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1000, 30, (30_001, 9)).astype(dtype)
+    path = jaxreg.path(X[:100], rng.normal(size=(100, 2)), [1.0, 0.1, 0.01], 0.0)
+    expected = np.einsum("np,lkp->lnk", X.astype(float), path.coef) + path.intercept[:, None]
+    assert_allclose(path.predict(X), expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [400, 6000])
+def test_short_and_long_columns_of_text_get_the_same_features(n):
+    words, rooms, prices = ["b", " b", "a", None, "NA"], ["room 1", "room 2"], ["USD 1.50", "USD 20.00"]
+    frame = pd.DataFrame({name: np.resize(x, n) for name, x in {"word": words, "room": rooms}.items()})
+    frame["price"] = np.repeat(prices, n // 2)
+    with pytest.warns(jaxreg.JaxregWarning, match="read the text in price"):
+        fit = jaxreg.ridge(frame, np.arange(n), 1.0)
+    assert fit.feature_names == ("price", "word=b", "word=(missing)", "room=room 2")
+    assert fit.design(frame)[:5].T.tolist() == [[1.5] * 5, [1, 1, 0, 0, 0], [0, 0, 0, 1, 1], [0, 1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("q", [0.1, 0.5])
+def test_a_long_sparse_quantile_fit_reaches_the_linear_programs_optimum(q):
+    rng, n = np.random.default_rng(0), 6000
+    level = np.r_[7, 7, 7, rng.integers(7, size=n - 3)]  # the last is rare
+    X = sparse.hstack([rng.normal(size=(n, 1)), sparse.eye_array(8, format="csr")[level][:, 1:]], format="csr")
+    y = level + rng.standard_t(2, n)
+    fit, design = jaxreg.quantile(X, y, q), sparse.hstack([np.ones((n, 1)), X])
+    dual = optimize.linprog(-y, A_eq=design.T, b_eq=np.zeros(9), bounds=(q - 1, q))
+    residuals = y - fit.predict(X)
+    assert fit.converged
+    assert_allclose(residuals @ (q - (residuals < 0)), -dual.fun, rtol=1e-10)
+
+
+@pytest.mark.parametrize("p", [20, 33])
+def test_windows_of_many_columns_match_least_squares(p):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, p)) + 2 * rng.normal(size=(150, 1)) + 10
+    y = X.sum(axis=1) + rng.normal(size=150)
+    fits = jaxreg.rolling(X, y, 80)
+    for end in (80, 113, 150):
+        expected = np.linalg.lstsq(np.c_[np.ones(80), X[end - 80 : end]], y[end - 80 : end])[0]
+        assert_allclose(fits.coef[end - 1], expected[1:], rtol=0, atol=1e-11)
