@@ -75,7 +75,10 @@ SQUARED = Squared()
 
 
 class _OfResidual(Loss):
-    """A loss of r = target − prediction that is slope·(r − softness·slope/2), with one parameter."""
+    """A loss of r = target − prediction that is slope·(r − softness·slope/2), with one parameter.
+
+    `softness` is the second derivative near r = 0: 1 for Huber's loss, and 0 for the pinball loss.
+    """
 
     softness: ClassVar[float]
 
@@ -105,7 +108,7 @@ class _OfResidual(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Huber(_OfResidual):
-    """r²/2 for a residual r up to `delta` in size, and delta·(|r| − delta/2) beyond, so that outliers pull less.
+    """r²/2 for a residual r up to `delta` in size, and delta·(|r| − delta/2) beyond, so that outliers count less.
 
     `delta` is in the units of y. For a fit by `jaxreg.huber` it is `threshold * fit.scale`.
 
@@ -202,6 +205,9 @@ def mse(params: Params, X: Any, y: Any, *, fit_intercept: bool = True, sample_we
     Returns:
         A scalar.
 
+    Raises:
+        ValueError: As `elastic_net` does.
+
     >>> float(mse(Params([1.0], 0.0), [[1.0], [2.0]], [1.0, 4.0]))
     1.0
     """
@@ -216,6 +222,12 @@ def ridge(params: Params, X: Any, y: Any, lam: Any, **options: Any) -> Array:
 
     Returns:
         A scalar.
+
+    Raises:
+        ValueError: As `elastic_net` does.
+
+    >>> float(ridge(Params([3.0], 0.0), [[-1.0], [1.0]], [-3.0, 3.0], 0.5))
+    2.25
     """
     return elastic_net(params, X, y, lam, 0.0, **options)
 
@@ -228,6 +240,12 @@ def lasso(params: Params, X: Any, y: Any, lam: Any, **options: Any) -> Array:
 
     Returns:
         A scalar.
+
+    Raises:
+        ValueError: As `elastic_net` does.
+
+    >>> float(lasso(Params([3.0], 0.0), [[-1.0], [1.0]], [-3.0, 3.0], 0.5))
+    1.5
     """
     return elastic_net(params, X, y, lam, 1.0, **options)
 

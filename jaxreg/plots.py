@@ -41,6 +41,9 @@ def plot_path(
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If the path has several targets.
     """
     from jaxreg.checks.labels import chosen, in_column_order
 
@@ -78,6 +81,9 @@ def plot_cv(cv: CrossValidation, ax: Axes | None = None) -> Axes:
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If each target has its own λ.
     """
     order = np.argsort(cv.lams)
     lams, mean, error = (np.asarray(values)[order] for values in (cv.lams, cv.mean_error, cv.std_error))
@@ -115,6 +121,9 @@ def plot_loss(
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If a fit has no `loss_history`, or `excess` has no `optimum`.
     """
     if excess and optimum is None:
         raise ValueError("excess=True needs the optimum")
@@ -149,6 +158,9 @@ def plot_trajectories(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If the comparison has no trajectories.
     """
     if (contours := getattr(comparison, "contours", None)) is None:
         raise ValueError("plot_trajectories needs the result of compare(..., trajectories=True)")
@@ -189,6 +201,9 @@ def plot_qq(table: Inference, ax: Axes | None = None, *, target: int | None = No
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If the table has no rows or no residuals, or `target` does not pick one of its targets.
     """
     from scipy.special import ndtri
 
@@ -216,6 +231,9 @@ def plot_leverage(table: Inference, ax: Axes | None = None, *, target: int | Non
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: As `plot_qq` does.
     """
     rows, residuals, leverage, _ = _diagnostics(table, target)
     ax = _axes(ax)

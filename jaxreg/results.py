@@ -63,6 +63,12 @@ class _Solution:
 
         Args:
             X: Rows, as for `predict`. Any leading axes are joined into one.
+
+        Returns:
+            X itself for an array of the features, and otherwise the columns that were picked or encoded.
+
+        Raises:
+            ValueError: If X has other columns than those fitted.
         """
         return self._rows(X)[0]
 
@@ -88,6 +94,10 @@ class _Solution:
 
         Warns:
             JaxregWarning: With an `encoding`, for a new level or a gap, which get the average of training.
+
+        >>> import jaxreg
+        >>> jaxreg.ols([0.0, 1.0], [1.0, 3.0]).predict([2.0, 3.0]).round(9).tolist()
+        [5.0, 7.0]
         """
         X, rows = self._rows(X)
         if is_sparse(X) and is_traced(self.coef):
@@ -111,6 +121,13 @@ class _Solution:
 
         Returns:
             A scalar, or one for each λ or `vmap` lane.
+
+        Raises:
+            ValueError: As `predict` does, and if y or the weights do not match the rows or are not finite.
+
+        >>> import jaxreg
+        >>> float(jaxreg.ols([0.0, 1.0], [0.0, 1.0]).score([0.0, 2.0], [0.0, 4.0]).round(9))
+        0.5
         """
         return score(self, self.predict, X, y, sample_weight, self.feature_names)
 

@@ -5,6 +5,7 @@ A public class is stored as `jaxreg.Name`, and a part of one as `jaxreg.stored.N
 
 import functools
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
@@ -58,12 +59,16 @@ def _with_split_means(state: dict[str, Any]) -> dict[str, Any]:
     return state | {name: split(both[..., :p], both[..., p:]) for name, both in joined.items()}
 
 
-def _with_named_covariance(state: dict[str, Any]) -> dict[str, Any]:
-    return {"_basis_covariance" if name == "_spread" else name: value for name, value in state.items()}
+def _renamed(old: str, new: str, state: dict[str, Any]) -> dict[str, Any]:
+    return {new if name == old else name: value for name, value in state.items()}
 
 
 # For each dataclass whose fields have changed, what turns any earlier state into today's.
-_MIGRATIONS = {"Moments": _with_split_means, "Inference": _with_named_covariance}
+_MIGRATIONS: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "Moments": _with_split_means,
+    "Inference": functools.partial(_renamed, "_spread", "_basis_covariance"),
+    "Basis": functools.partial(_renamed, "level", "constant"),
+}
 
 
 def stored(kind: T) -> T:

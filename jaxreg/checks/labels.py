@@ -54,9 +54,7 @@ def as_frame(value: Any, name: str) -> Any:
 
     if isinstance(value, nw.DataFrame | nw.Series):
         return value
-    if hasattr(
-        type(value), "__arrow_c_array__"
-    ):  # narwhals takes Arrow's tables, but not the pieces that they are made of
+    if hasattr(type(value), "__arrow_c_array__"):  # narwhals takes Arrow's tables, but not their pieces
         import polars
 
         value = polars.from_arrow(value)

@@ -55,6 +55,11 @@ def read_folds(folds: Any, n: int, seed: int) -> Splits:
     return _from_labels(np.asarray(folds), n)
 
 
+def as_labels(given: Any) -> np.ndarray:
+    """A list keeps its objects, since NumPy would turn the numbers of a mixed one into text."""
+    return np.asarray(given, object if isinstance(given, list | tuple) else None)
+
+
 def encode_labels(labels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in sorted order, and (n,) the position among them of each row's."""
     if labels.dtype.kind == "i" and len(labels) and int(labels.max()) - int(labels.min()) < len(labels):

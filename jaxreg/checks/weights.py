@@ -50,35 +50,35 @@ def _cleared(array: Matrix, weights: Array) -> tuple[Array, Array]:
     if in_jax(array):
         return _cleared_on_device(array, weights)
     if traced := is_traced(weights):
-        wild = unusable_rows(array, np.arange(len(weights)), jax.dtypes.canonicalize_dtype(float))
+        unusable = unusable_rows(array, np.arange(len(weights)), jax.dtypes.canonicalize_dtype(float))
     else:
-        wild = unusable_rows(array, np.flatnonzero(np.asarray(weights) == 0))
-    if not wild.any():
+        unusable = unusable_rows(array, np.flatnonzero(np.asarray(weights) == 0))
+    if not unusable.any():
         return array, weights
     if is_sparse(array):
         array = array.tocoo(copy=True)
-        array.data[wild[array.row]] = 0
+        array.data[unusable[array.row]] = 0
     else:
-        array = np.where(wild, 0, array.T).T
-    return array, _without(wild, weights) if traced else weights
+        array = np.where(unusable, 0, array.T).T
+    return array, _without(unusable, weights) if traced else weights
 
 
 def unusable_rows(array: Matrix, candidates: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
     """(n,) which of the candidate rows of a concrete array hold NaN, or a number that `dtype` cannot square."""
-    wild, limit = np.zeros(array.shape[0], bool), np.float64(_largest_to_square(dtype))
+    unusable, limit = np.zeros(array.shape[0], bool), np.float64(_largest_to_square(dtype))
     if not len(candidates):
-        return wild
+        return unusable
     if is_sparse(array):
         entries = array.tocoo()
-        wild[np.intersect1d(entries.row[~(abs(entries.data) < limit)], candidates)] = True
-        return wild
+        unusable[np.intersect1d(entries.row[~(abs(entries.data) < limit)], candidates)] = True
+        return unusable
     table = np.asarray(array).reshape(len(array), -1)
     step = 1 + _BLOCK_ELEMENTS // table.shape[1]
     for rows in (candidates[start : start + step] for start in range(0, len(candidates), step)):
         block = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
         if not np.einsum("ij,ij->", block, block, dtype=float) < limit**2:
-            wild[rows] = ~(abs(block).max(axis=1) < limit)
-    return wild
+            unusable[rows] = ~(abs(block).max(axis=1) < limit)
+    return unusable
 
 
 @jax.jit
@@ -90,8 +90,8 @@ def _cleared_on_device(array: Array, weights: Array) -> tuple[Array, Array]:
     )
     masked, squares = stop_gradient(weights) == 0, size < _largest_to_square(dtype)
     outlying = size > _OUTLYING * jnp.where(squares & ~masked, size, 0).max(initial=1)
-    wild = across_lanes(jnp.any, masked & ~squares, array) | across_lanes(jnp.all, masked & outlying, array)
-    return jnp.where(wild.reshape(by_row), 0, array), _without(wild, weights)
+    unusable = across_lanes(jnp.any, masked & ~squares, array) | across_lanes(jnp.all, masked & outlying, array)
+    return jnp.where(unusable.reshape(by_row), 0, array), _without(unusable, weights)
 
 
 def _without(rows: Array, weights: Array) -> Array:

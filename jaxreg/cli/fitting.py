@@ -46,8 +46,8 @@ def collected_warnings() -> Iterator[list[str]]:
     messages += dict.fromkeys(f"{each.message}".rstrip(".") + "." for each in caught)
 
 
-def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> EvaluatedFit:
-    """`errors_by` has the options of `inference` that the user gave."""
+def fit_design(design: Design, options: FitOptions, inference_options: Arguments) -> EvaluatedFit:
+    """`inference_options` are those that the user gave; empty if none."""
     l1_ratio, inference, cv = options.l1_ratio_for(design.y_sd), None, None
     lam = options.lam if isinstance(options.lam, int | float) else 0.0
 
@@ -63,8 +63,8 @@ def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> Eva
             fit, lam = (cv.fit_1se, float(cv.lam_1se)) if options.lam == "1se" else (cv.fit, float(cv.lam_min))
             held_out = float(cv.mean_error[np.argmin(cv.lams != lam)])
         else:
-            if errors_by or (options.model == "ols" and design.n_rows > len(design.x_sd) + 1):
-                inference = jaxreg.inference(**design.all_rows(), **errors_by)
+            if inference_options or (options.model == "ols" and design.n_rows > len(design.x_sd) + 1):
+                inference = jaxreg.inference(**design.all_rows(), **inference_options)
             fit = inference.fit if inference else solve(design.all_rows())
             # A training set may lack the rank that all the rows have; that is no fault in the model.
             warnings.simplefilter("ignore", jaxreg.RankWarning)

@@ -59,9 +59,8 @@ def prepare(table: Table, options: DataOptions, needs_rows: bool = False) -> Pre
 
 def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
     training, design = data
-    fitted = (robust.fit_design if options.is_robust else fit_design)(
-        design, options, _error_options(training, options)
-    )
+    evaluate = robust.fit_design if options.is_robust else fit_design
+    fitted = evaluate(design, options, _error_options(training, options))
     saved = Model(
         format=FORMAT,
         version=VERSION,
@@ -84,10 +83,7 @@ def fit(data: Prepared, options: FitOptions) -> tuple[JobResult, Model]:
     results |= {"q": saved.q} if saved.q else {}
     results |= {"formula": training.options.formula} if training.options.formula else {}
     result = _job_result(
-        {"ols": "Least squares", "quantile": f"Quantile {saved.q}"}.get(
-            options.model, options.model.replace("-", " ").capitalize()
-        )
-        + " fit",
+        f"Quantile {saved.q} fit" if saved.q else f"{_title(options.model)} fit",
         training,
         report.fit_sections(training, design, fitted),
         advice(training, fitted, np.multiply(fitted.fit.coef, design.x_sd)),
@@ -125,7 +121,7 @@ def path(data: Prepared, options: PathOptions) -> JobResult:
         "coef": dict(zip(training.names, fits.coef.T, strict=True)),
     }
     section = Section(f"Path, at {len(table) - 1} of its {len(fits)} values of lam", table=table)
-    what = f"{options.model.replace('-', ' ').capitalize()} path"
+    what = f"{_title(options.model)} path"
     return _job_result(
         what, training, [section], messages, results, lambda: [report.path_chart(fits, training, design)]
     )
@@ -168,6 +164,10 @@ def compare(data: Prepared, options: CompareOptions) -> JobResult:
     return _job_result(
         "Comparison", training, sections, messages, results, lambda: report.comparison_charts(comparison)
     )
+
+
+def _title(model: str) -> str:
+    return "Least squares" if model == "ols" else model.replace("-", " ").capitalize()
 
 
 def _job_result(

@@ -27,7 +27,8 @@ def loss_for(design: Design, options: ModelOptions, unpenalised: "jaxreg.Fit | N
     return jaxreg.losses.Huber(DEFAULT_THRESHOLD * scale)
 
 
-def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> EvaluatedFit:
+def fit_design(design: Design, options: FitOptions, inference_options: Arguments) -> EvaluatedFit:
+    """As `fitting.fit_design`, measured by the pinball loss or the mean absolute error."""
     l1_ratio, q, inference, cv, least_squares = options.l1_ratio_for(design.y_sd), options.quantile, None, None, None
     lam, rows = options.lam if isinstance(options.lam, int | float) else 0.0, design.all_rows()
 
@@ -52,12 +53,14 @@ def fit_design(design: Design, options: FitOptions, errors_by: Arguments) -> Eva
         fit = solve(rows)
         # Any lack of rank in all the rows has been reported, and in a training set it is no fault in the model.
         warnings.simplefilter("ignore", jaxreg.RankWarning)
-        if errors_by or (not lam and design.n_rows > len(design.x_sd) + 1):
+        if inference_options or (not lam and design.n_rows > len(design.x_sd) + 1):
             least_squares, cov = jaxreg.ols(**rows), "classical" if rows["sample_weight"] is None else "HC1"
             try:
-                inference = jaxreg.inference(**rows, **errors_by or {"cov": cov}, loss=loss_for(design, options, fit))
+                inference = jaxreg.inference(
+                    **rows, **inference_options or {"cov": cov}, loss=loss_for(design, options, fit)
+                )
             except ValueError as cause:
-                if errors_by:
+                if inference_options:
                     raise
                 messages.append(f"There are no standard errors: {cause}.")
         held_out = held_out_error(design, lambda folds: solve(design.subset(folds)).params, error, advance)

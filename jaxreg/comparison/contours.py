@@ -105,7 +105,7 @@ def _parameter_plane(measure: Suboptimality, best: Fit) -> _Plane:
 
 
 def _principal_plane(measure: Suboptimality, z: np.ndarray, errors: np.ndarray) -> _Plane:
-    """Two eigenvectors of the Hessian: that along which the runs linger most, and that down which they fall furthest.
+    """Two eigenvectors of the Hessian: that along which the runs are slowest, and that along which they gain most.
 
     A quadratic is a sum of one term for each eigenvector, so a run descends these contours whatever it does along the
     others. With L1 that holds near the optimum, among the columns that it keeps.
@@ -114,15 +114,18 @@ def _principal_plane(measure: Suboptimality, z: np.ndarray, errors: np.ndarray) 
     kept = measure.sample.varies & ((z != 0) | (regulariser.l1 == 0))
     kept = kept if kept.sum() >= 2 else np.ones(len(z), bool)
     l2 = np.broadcast_to(regulariser.l2, z.shape)[kept]
-    stretch = np.sqrt(1 + l2)  # gives the Hessian a unit diagonal, as `train` does
+    scale_of_hessian = np.sqrt(1 + l2)  # gives the Hessian a unit diagonal, as `train` does
     image = measure.image(np.eye(len(z))[kept])
-    curvatures, vectors = np.linalg.eigh((image.T @ image + np.diag(l2)) / np.outer(stretch, stretch))
-    squares = (errors[:, :-1][:, kept] * stretch @ vectors) ** 2
+    curvatures, vectors = np.linalg.eigh((image.T @ image + np.diag(l2)) / np.outer(scale_of_hessian, scale_of_hessian))
+    squares = (errors[:, :-1][:, kept] * scale_of_hessian @ vectors) ** 2
     steepest = np.argmax(curvatures * squares.max(axis=0))
     slowest = np.argmax(np.where(np.arange(len(l2)) == steepest, -1, squares.sum(axis=0)))
     axes = sorted([slowest, steepest])
     directions, projection = np.zeros((2, 2, len(z) + 1))
-    directions[:, :-1][:, kept], projection[:, :-1][:, kept] = vectors.T[axes] / stretch, vectors.T[axes] * stretch
+    directions[:, :-1][:, kept], projection[:, :-1][:, kept] = (
+        vectors.T[axes] / scale_of_hessian,
+        vectors.T[axes] * scale_of_hessian,
+    )
     flat, steep = (f"curvature {max(curvatures[axis], 0):.2g}" for axis in axes)
     labels = f"error along a flatter direction ({flat})", f"error along a steeper direction ({steep})"
     return _Plane(labels, directions, projection, np.zeros(2))

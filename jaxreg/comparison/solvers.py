@@ -1,4 +1,4 @@
-"""Solve one problem in every way that applies, and say why the answers differ."""
+"""The public `compare`: choose the solvers that apply, and run and time each."""
 
 import copy
 import functools

@@ -13,7 +13,7 @@ from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.results import Fit
 
 
-class Model(NamedTuple):
+class ScaledParams(NamedTuple):
     z: Array  # (k, p)
     bias: Array  # (k,) the mean prediction, less the mean of y
 
@@ -25,8 +25,8 @@ class Suboptimality:
         self.sample, self.regulariser = sample, regulariser
         if sample.by_columns and (rows := sample.rows):
             weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-            self.r, self.root = None, np.sqrt(weights / weights.sum())[:, None]
-            self.y, self.rss = (rows.y - sample.moments.y_mean) * self.root, 0.0
+            self.r, self.root_weights = None, np.sqrt(weights / weights.sum())[:, None]
+            self.y, self.rss = (rows.y - sample.moments.y_mean) * self.root_weights, 0.0
         else:
             self.r, self.y, rss = sample.factor()
             self.rss = float(rss.sum())
@@ -37,20 +37,20 @@ class Suboptimality:
             return self.r @ z.T
         assert self.sample.rows is not None
         coef = (z / self.sample.scale).T
-        return (self.sample.rows.X @ coef - self.sample.moments.x_mean @ coef) * self.root
+        return (self.sample.rows.X @ coef - self.sample.moments.x_mean @ coef) * self.root_weights
 
-    def model(self, fit: Fit) -> Model:
+    def model(self, fit: Fit) -> ScaledParams:
         z = np.atleast_2d(np.asarray(fit.coef, float)) * self.sample.scale
-        return Model(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
+        return ScaledParams(z, np.asarray(fit.intercept, float) - self.sample.unscale(z)[1])
 
-    def mean_loss(self, model: Model) -> float:
+    def mean_loss(self, model: ScaledParams) -> float:
         return float(SQUARED.value(self.image(model.z), self.y).sum() + (self.rss + model.bias @ model.bias) / 2)
 
-    def change_in_loss(self, start: Model, end: Model) -> float:
+    def change_in_loss(self, start: ScaledParams, end: ScaledParams) -> float:
         change, middle = self.image(end.z - start.z), self.image((end.z + start.z) / 2)
         return float((change * (middle - self.y)).sum() + (end.bias**2 - start.bias**2).sum() / 2)
 
-    def difference(self, start: Model, end: Model) -> float:
+    def difference(self, start: ScaledParams, end: ScaledParams) -> float:
         """The objective at `end`, less that at `start`."""
         terms, l2 = self.regulariser.terms, self.regulariser.l2
         penalty = terms(end.z) - terms(start.z) + l2 * (end.z - start.z) * (end.z + start.z) / 2
@@ -71,15 +71,10 @@ class Suboptimality:
     def measure(self, rows: list[SolverResult]) -> tuple[list[SolverResult], SolverResult]:
         """The rows with their distances from the best, and that row: the first that ties with the lowest."""
         models = {i: self.model(row.fit) for i, row in enumerate(rows) if row.fit}
-        variance, differences = (
-            self.sample.moments.yy.sum(),
-            {i: self.difference(models[0], each) for i, each in models.items()},
-        )
-        winner = next(
-            i
-            for i, difference in differences.items()
-            if difference <= min(differences.values()) + np.finfo(float).eps * variance
-        )
+        variance = self.sample.moments.yy.sum()
+        differences = {i: self.difference(models[0], each) for i, each in models.items()}
+        tie = min(differences.values()) + np.finfo(float).eps * variance
+        winner = next(i for i, difference in differences.items() if difference <= tie)
         best = models[winner]
         lowest = self.mean_loss(best) + float(self.regulariser.value(best.z).sum())
 

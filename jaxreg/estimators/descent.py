@@ -32,6 +32,9 @@ class GDRegressor(SingleFit):
         warm_start: Whether each `fit` resumes the one before.
 
     After `fit` it has what `Ridge` has, and `loss_history_` and `n_iter_`.
+
+    >>> GDRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef_.round(4).tolist()
+    [2.0]
     """
 
     lam: float = 0.0

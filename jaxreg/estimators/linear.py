@@ -62,6 +62,9 @@ class Ridge(_Penalised):
 
     After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
     frame, `feature_names_in_`.
+
+    >>> Ridge(1.0).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(9).tolist()
+    [1.0]
     """
 
     penalty_matrix: Any = None
@@ -78,6 +81,9 @@ class Lasso(_Iterative):
 
     After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
     frame, `feature_names_in_`. It also has `n_iter_`.
+
+    >>> Lasso(0.5).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(9).tolist()
+    [1.5]
     """
 
     _function = lasso
@@ -93,6 +99,9 @@ class ElasticNet(_Iterative):
 
     After `fit` it has `coef_`, `intercept_`, the whole `Fit` as `result_`, `n_features_in_` and, from a data
     frame, `feature_names_in_`. It also has `n_iter_`.
+
+    >>> ElasticNet(1.0, 0.5).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(6).tolist()
+    [1.0]
     """
 
     l1_ratio: float = 0.5

@@ -1,4 +1,4 @@
-"""Estimators that outliers in y do not pull far."""
+"""Estimators on which outliers in y have bounded influence."""
 
 from dataclasses import dataclass
 from typing import Any

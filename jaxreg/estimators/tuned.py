@@ -108,6 +108,9 @@ class RidgeCV(_Tuned):
     Args:
 
     After `fit` it has what `Ridge` has, and `lam_`, `lams_`, and the whole `CrossValidation` as `cv_result_`.
+
+    >>> float(RidgeCV([0.0, 10.0]).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]).lam_)
+    0.0
     """
 
     cv: Any = "loo"
@@ -148,7 +151,7 @@ class ElasticNetCV(_TunedIterative):
     def _l1_ratios(self, X: Any, y: Any, sample_weight: Any) -> Any:
         if self.l1_ratio is not None:
             return self.l1_ratio
-        no_columns = np.zeros((X.shape[0], 1))
+        no_columns = np.zeros((X.shape[0], 1))  # so that y and the weights are checked as in any fit
         alone = prepare(no_columns, y, self.fit_intercept, sample_weight, standardize=True)
         sd = alone.sample.moments.yy.mean() ** 0.5 or 1.0
         return l1_ratio_in_units(_MIXES, float(sd))

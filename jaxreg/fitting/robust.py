@@ -42,7 +42,7 @@ def huber(
 ) -> Fit:
     """Minimise mean_w[ρ(y − Xβ − b)] + lam·Σ fⱼ·(l1_ratio·|βⱼ| + (1 − l1_ratio)·βⱼ² / 2), for Huber's ρ.
 
-    ρ(r) is r²/2 up to |r| = δ = threshold·scale, and δ·(|r| − δ/2) beyond, so outliers in y have a bounded pull.
+    ρ(r) is r²/2 up to |r| = δ = threshold·scale, and δ·(|r| − δ/2) beyond, so outliers in y have bounded influence.
 
     Args:
 

@@ -110,10 +110,8 @@ def train(
             if is_squared and optimizer is None and learning_rate is None:
                 loader = None  # the summary leads to the exact solution, with no further pass
         problem = prepare(X, y, fit_intercept, sample_weight, standardize, penalty_factor, is_squared and precondition)
-        lam, regulariser = (
-            problem.option(lam, "lam"),
-            options.read_for_training(problem, l1_ratio, penalty, positive, bounds),
-        )
+        lam = problem.option(lam, "lam")
+        regulariser = options.read_for_training(problem, l1_ratio, penalty, positive, bounds)
         batch_size = options.read_batch_size(problem, batch_size)
         by_batches, has_rate = bool(batch_size or loader), learning_rate is not None
         others = {"loss": not is_squared, "batch_size": bool(batch_size), "an optimizer on a loader": bool(loader)}
@@ -136,10 +134,10 @@ def train(
         sample, raw_mean = problem.sample, None if precondition else x_mean(problem)
         curvature = curvature_of(sample, lam * regulariser.l2, lam * regulariser.l1 > 0)
         stream = Stream(loader.read, loader.count, loader.largest, loader.filler, sample, loss) if loader else None
-        survey = stream.survey(raw_mean) if stream else None
+        loader_bounds = stream.loader_bounds(raw_mean) if stream else None
         optimum = optimum_of(problem, loss, regulariser, lam)
         objective, step_sizes = set_up(
-            sample, regulariser, lam, curvature, loss, batch_size, raw_mean, survey, optimum, bool(captured)
+            sample, regulariser, lam, curvature, loss, batch_size, raw_mean, loader_bounds, optimum, bool(captured)
         )
         checks = as_validation(problem, held_out, patience, is_squared, init is not None) if held_out else None
         start = read_start(problem, objective.preconditioner, init, key)

@@ -32,12 +32,12 @@ class Basis:
     origin: Array  # (p,) the mean of X is origin + offset
     offset: Array  # (p,)
     mapping: Array  # (p, q) from a centred row
-    level: Array  # (q,) the coordinates of the mean: (1, 0, …) with an intercept, else zero
+    constant: Array  # (q,) the coordinates of the mean: (1, 0, …) with an intercept, else zero
 
     def of_rows(self, moved: Array) -> Array:
         """(m, q) for rows (m, p) from which `origin` has been taken."""
         coordinates = (self.mapping.T @ moved.T).T  # NumPy is slow along short rows, so they are stored by column
-        coordinates += self.level - self.offset @ self.mapping
+        coordinates += self.constant - self.offset @ self.mapping
         return coordinates
 
     def of_parameters(self) -> Array:
@@ -124,5 +124,5 @@ def orthonormalise(sample: Sample, factor: Factor, collinearity: Collinearity) -
         factor = reduced._replace(rss=reduced.rss + factor.rss)
     mapping = np.zeros((p, first + len(kept)))
     mapping[kept, first:] = solve_triangle(factor.r, np.eye(len(kept))) / sample.scale[kept, None]
-    level = (np.arange(mapping.shape[1]) < first).astype(float)
-    return Basis(moments.origin.x, moments.offset.x, mapping, level), factor
+    constant = (np.arange(mapping.shape[1]) < first).astype(float)
+    return Basis(moments.origin.x, moments.offset.x, mapping, constant), factor

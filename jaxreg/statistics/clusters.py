@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import as_frame, require_aligned
-from jaxreg.checks.splits import encode_labels
+from jaxreg.checks.splits import as_labels, encode_labels
 from jaxreg.core.arrays import Array, in_jax, is_traced, namespace
 
 
@@ -60,7 +60,7 @@ def read_clusters(clusters: Any, X: Any, y: Any, n: int, weights: Array | None) 
     ways = []
     for name, labels in named.items():
         require_aligned(X=X, y=y, **{name: labels})
-        way = _partition(_as_labels(labels, name, n, weights), name, weights)
+        way = _partition(_checked(labels, name, n, weights), name, weights)
         if not is_traced(way.count) and way.count < 2:
             raise ValueError(f"{name} has a single cluster, but clustered standard errors need at least 2")
         ways.append(way)
@@ -74,6 +74,11 @@ def read_clusters(clusters: Any, X: Any, y: Any, n: int, weights: Array | None) 
     return Clusters((first, second), _partition(pairs, "clusters", weights))
 
 
+def is_list_of_ways(clusters: Any) -> bool:
+    """Whether this is a list of sets of labels, and not one set."""
+    return isinstance(clusters, list | tuple) and len(clusters) > 0 and np.ndim(clusters[0]) > 0
+
+
 def _each_way(clusters: Any) -> dict[str, Any]:
     if clusters is None:
         raise ValueError("cov='cluster' needs clusters: a label for each row, or a list of two such")
@@ -82,7 +87,7 @@ def _each_way(clusters: Any) -> dict[str, Any]:
     if len(getattr(clusters, "shape", ())) == 2:
         frame = as_frame(clusters, "clusters")
         ways = list(clusters.T if frame is None else frame.iter_columns())
-    elif isinstance(clusters, list | tuple) and clusters and np.ndim(clusters[0]):
+    elif is_list_of_ways(clusters):
         ways = list(clusters)
     else:
         return {"clusters": clusters}
@@ -91,13 +96,14 @@ def _each_way(clusters: Any) -> dict[str, Any]:
     return {f"clusters[{i}]": labels for i, labels in enumerate(ways)}
 
 
-def _as_labels(given: Any, name: str, n: int, weights: Array | None) -> Array:
+def _checked(given: Any, name: str, n: int, weights: Array | None) -> Array:
+    """(n,) labels. A row of weight 0 takes that of a row which counts, so that it adds no cluster."""
     if isinstance(given, jax.core.Tracer):
         labels: Array = given
         if jnp.issubdtype(given.dtype, jnp.floating):
             raise ValueError(f"{name} is traced, so it must hold integers, not {given.dtype}")
-    else:  # NumPy would turn the numbers of a mixed list into text
-        labels = np.asarray(given, object if isinstance(given, list | tuple) else None)
+    else:
+        labels = as_labels(given)
     if labels.shape != (n,):
         raise ValueError(f"{name} must hold a label for each of the {n:,} rows, but has shape {labels.shape}")
     if weights is None or is_traced(weights, labels) or (used := np.asarray(weights) > 0).all():

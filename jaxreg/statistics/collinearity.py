@@ -27,15 +27,17 @@ def diagnose(sample: Sample, r: Array | None = None) -> Collinearity:
     singular = np.linalg.svd(r[:, kept], compute_uv=False) if len(kept) else np.ones(1)
     if not len(constant) and singular[-1] > max(NEARLY, sample.noise.max()):
         return Collinearity(float(singular[0] / singular[-1]), (), names, np.zeros((p, 0)))
-    exact, near = _Ties(constant, np.zeros((len(constant), p))), _Ties(kept[:0], np.zeros((0, p)))
+    exact, near = _ScaledRelations(constant, np.zeros((len(constant), p))), _ScaledRelations(kept[:0], np.zeros((0, p)))
     if singular[-1] <= sample.noise[kept].max(initial=0):  # otherwise nothing is lost in rounding
-        exact = _Ties(*map(np.concatenate, zip(exact, _exact_ties(r, kept, sample.noise, singular), strict=True)))
+        exact = _ScaledRelations(
+            *map(np.concatenate, zip(exact, _exact_relations(r, kept, sample.noise, singular), strict=True))
+        )
     if singular[-1] < NEARLY:
-        near = _near_ties(r, np.setdiff1d(kept, exact.columns))
+        near = _near_relations(r, np.setdiff1d(kept, exact.columns))
 
     relations = [
-        *_relations(sample, exact, np.zeros(len(exact.columns))),
-        *_relations(sample, near, near.residual_sd(r)),
+        *_in_user_units(sample, exact, np.zeros(len(exact.columns))),
+        *_in_user_units(sample, near, near.residual_sd(r)),
     ]
     # A column that is a sum of others passes its coefficient on to them.
     passed_on = np.concatenate([exact.terms + exact.terms[:, near.columns] @ near.terms, near.terms])
@@ -44,7 +46,7 @@ def diagnose(sample: Sample, r: Array | None = None) -> Collinearity:
     return Collinearity(cond, groups, names, exact.combinations())
 
 
-class _Ties(NamedTuple):
+class _ScaledRelations(NamedTuple):
     """Each of some scaled columns as a sum of others."""
 
     columns: Array  # (m,)
@@ -61,7 +63,7 @@ class _Ties(NamedTuple):
         return np.linalg.norm(r @ self.combinations(), axis=0)
 
 
-def _exact_ties(r: Array, kept: Array, noise: Array, singular: Array) -> _Ties:
+def _exact_relations(r: Array, kept: Array, noise: Array, singular: Array) -> _ScaledRelations:
     """By the solver's own rule for rank, so that the two agree."""
     basis = null_space(np.asarray(np.linalg.qr(r[:, kept], mode="r")), np.asarray(noise[kept], float))[0]
     basis = basis[:, basis.any(axis=0)]
@@ -72,24 +74,24 @@ def _exact_ties(r: Array, kept: Array, noise: Array, singular: Array) -> _Ties:
     # Rounding leaves traces of one dependence in another, as large as the noise over the next singular value.
     rounding = 8 * noise.max() / singular[max(len(kept) - len(pivots) - 1, 0)]
     terms *= abs(terms) > np.minimum(rounding, 1e-2 * abs(terms).max(axis=0, initial=0))
-    ties = _Ties(kept[pivots], terms)
+    scaled = _ScaledRelations(kept[pivots], terms)
     # A near dependence close by spoils the multipliers, which are accurate again on their own columns.
-    for i in np.flatnonzero(ties.residual_sd(r) > noise @ absolute(ties.combinations()) / 16):
+    for i in np.flatnonzero(scaled.residual_sd(r) > noise @ absolute(scaled.combinations()) / 16):
         used = np.flatnonzero(terms[i])
-        terms[i, used] = np.linalg.lstsq(r[:, used], r[:, ties.columns[i]])[0]
-    return ties
+        terms[i, used] = np.linalg.lstsq(r[:, used], r[:, scaled.columns[i]])[0]
+    return scaled
 
 
-def _near_ties(r: Array, kept: Array) -> _Ties:
+def _near_relations(r: Array, kept: Array) -> _ScaledRelations:
     variances, combinations = np.linalg.eigh(r[:, kept].T @ r[:, kept])  # squaring loses nothing near NEARLY
     columns = kept[pivot_rows(combinations[:, variances < NEARLY**2])]
     others = np.setdiff1d(kept, columns)
-    ties = _Ties(columns, np.zeros((len(columns), len(r))))
-    ties.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
+    scaled = _ScaledRelations(columns, np.zeros((len(columns), len(r))))
+    scaled.terms[:, others] = solve_triangle(*triangularise(r[:, others], r[:, columns])[:2]).T
     # A term smaller than what the whole sum misses is chance, not structure.
-    size = absolute(ties.terms)
-    least = np.minimum(ties.residual_sd(r), size.max(axis=1) / 10)
-    return ties._replace(terms=ties.terms * (size >= least[:, None]))
+    size = absolute(scaled.terms)
+    least = np.minimum(scaled.residual_sd(r), size.max(axis=1) / 10)
+    return scaled._replace(terms=scaled.terms * (size >= least[:, None]))
 
 
 def _unit_ratios(sample: Sample, columns: Iterable[Any]) -> Array:
@@ -97,10 +99,11 @@ def _unit_ratios(sample: Sample, columns: Iterable[Any]) -> Array:
     return sample.scale[list(columns), None] / sample.scale
 
 
-def _relations(sample: Sample, ties: _Ties, residuals: Array) -> Iterator[Relation]:
+def _in_user_units(sample: Sample, scaled: _ScaledRelations, residuals: Array) -> Iterator[Relation]:
+    """With the constant that centring took out. `residuals` (m,) is the sd of what each relation misses."""
     mean, size = sample.moments.x_mean, absolute(sample.moments.x_mean) + sample.scale
-    all_terms = ties.terms * _unit_ratios(sample, ties.columns)
-    for column, terms, residual in zip(ties.columns, all_terms, residuals, strict=True):
+    all_terms = scaled.terms * _unit_ratios(sample, scaled.columns)
+    for column, terms, residual in zip(scaled.columns, all_terms, residuals, strict=True):
         constant = mean[column] - terms @ mean
         # What a near relation misses, or what rounding in the multipliers makes of the means, is no constant.
         rounding = residual * sample.scale[column] + sample.noise[terms != 0].max(initial=0) * (abs(terms) @ size)

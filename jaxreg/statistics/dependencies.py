@@ -88,10 +88,12 @@ class Collinearity:
 
 
 def label(column: int, names: Names) -> str:
+    """The name of a column, or "x3" if it has none."""
     return names[column] if names and chosen(names) else f"x{column}"
 
 
 def _sentence(group: Dependency, names: Names, coef: Array | None) -> str:
+    """The relations of one group, and the sums of its coefficients that the data determines."""
     subject = describe_columns(group.columns, names)
     subject = subject[0].upper() + subject[1:]
     if not group.determined:

@@ -91,10 +91,13 @@ class RowResults(NamedTuple):
 def read_rows(
     sample: Sample, coef: Array, basis: Basis, estimator: Estimator, pooled: Array, sparse: SparseRows | None
 ) -> RowResults:
-    """`pooled` (k,) is the variance of an observation of weight 1."""
+    """One pass for the least-squares fit `coef` (k, p). `pooled` (k,) is the variance of an observation of weight 1.
+
+    The result has no `covariance` for classical errors, which need only its `mse`.
+    """
     rows, moments, (cov, lags, clusters, counts, _, df) = sample.rows, sample.moments, estimator
     assert rows is not None
-    total, n, k, q = float(moments.weight), len(rows.y), len(coef), len(basis.level)
+    total, n, k, q = float(moments.weight), len(rows.y), len(coef), len(basis.constant)
     if sparse and not sparse.suits(basis.amplification(sample.scale), lags):
         sparse = None
     if not sparse and _is_near_zero(sample):
@@ -121,7 +124,7 @@ def read_rows(
         if needs_scores:
             scores = residual * (weights**0.5 * precision**0.5 / total)[:, None]
             if power := LEVERAGE_POWER.get(cov):
-                typical = (weights[:, None] * pooled) ** 0.5 / total
+                typical = (weights[:, None] * pooled) ** 0.5 / total  # for a row of leverage 1, whose residual is 0
                 scores = np.where(np.isnan(np.asarray(complement)), typical, scores / complement ** (power / 2))
             if sparse:
                 all_scores.append(scores)

@@ -179,6 +179,11 @@ class Inference:
         Raises:
             ValueError: If `level`, `kind` or `sample_weight` is invalid, if X does not have the fitted columns, or
                 under `jit`, `vmap` or `grad`.
+
+        >>> import jaxreg
+        >>> table = jaxreg.inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0])
+        >>> table.predict_interval([1.5], kind="mean").round(2).tolist()
+        [[-0.54, 3.54]]
         """
         require_choice(kind, "kind", ("observation", "mean"))
         if kind == "observation" and self.loss is not None:
@@ -189,8 +194,8 @@ class Inference:
             raise ValueError("predict_interval needs concrete data: call it outside jit, vmap and grad")
         self._require_one("predict_interval")
         predicted, n = self.fit.predict(X), X.shape[0]
-        stored = self._basis, self._basis_covariance, self._least_variance, self._unseen
-        basis, in_basis, least, unseen = jax.tree.map(np.asarray, stored)
+        arrays = self._basis, self._basis_covariance, self._least_variance, self._unseen
+        basis, in_basis, least, unseen = jax.tree.map(np.asarray, arrays)
         variance, breaks, start = np.empty((n, len(in_basis))), np.empty(n, bool), 0
         new = Rows(X.tocsr() if is_sparse(X) else np.asarray(X), np.zeros((n, 0)), None)
         for block in new.blocks(RowVector(basis.origin, np.zeros(0)), dense=True):
@@ -201,9 +206,8 @@ class Inference:
         if least is not None:
             _warn_of_rows(np.isnan(variance).any(axis=1) & ~breaks, "the clustered variance is not positive")
         if kind == "observation":
-            weights = (
-                np.ones(n) if sample_weight is None else read_option(sample_weight, "sample_weight", (n,), float)[0]
-            )
+            given = np.ones(n) if sample_weight is None else sample_weight
+            weights = read_option(given, "sample_weight", (n,), float)[0]
             variance += np.asarray(self.residual_sd) ** 2 / weights[:, None]
         bounds = np.asarray(predicted)[..., None] + (variance**0.5).reshape(*predicted.shape, 1) * [-critical, critical]
         return jnp.asarray(bounds, predicted.dtype) if isinstance(predicted, jax.Array) else bounds
@@ -247,6 +251,9 @@ class Inference:
             A frame, as `to_frame` lays it out, of `df`, `statistic` and `p_value`. `df` counts what the term adds to
             the rank. The test is NaN if that is 0; and, with a warning, if the covariance cannot support it.
 
+        Raises:
+            ValueError: For an unknown `library`, under a JAX transform, and for tables that `vmap` has stacked.
+
         >>> import jaxreg
         >>> table = jaxreg.inference([[0, 0], [1, 1], [2, 4], [3, 9]], [0, 2, 1, 3], terms={"curve": [0, 1]})
         >>> table.anova().loc["curve"].round(3).tolist()
@@ -271,6 +278,9 @@ class Inference:
         Returns:
             The columns `estimate`, `stderr`, `t`, `p_value`, `lower`, `upper` and `vif`. With pandas the index is
             `term`, or `target` and `term` for several targets; elsewhere these are the first columns.
+
+        Raises:
+            ValueError: As `anova` does.
 
         >>> import jaxreg
         >>> float(jaxreg.inference([0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0]).to_frame().loc["x0", "t"].round(3))
@@ -311,8 +321,8 @@ class Inference:
 
     def _estimates(self, method: str) -> Estimates:
         self._require_one(method)
-        stored = self.estimates, self._basis, self._basis_covariance, self._least_variance
-        values, basis, covariance, least = jax.tree.map(lambda each: np.asarray(each, float), stored)
+        arrays = self.estimates, self._basis, self._basis_covariance, self._least_variance
+        values, basis, covariance, least = jax.tree.map(lambda each: np.asarray(each, float), arrays)
         m, p = len(self.terms), len(self.vif)
         if self.collinearity is None:  # a traced call finds only the constant columns
             null: Array = np.eye(p + 1)[:, 1 + np.flatnonzero(self.vif == np.inf)]

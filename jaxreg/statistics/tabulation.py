@@ -28,7 +28,7 @@ class Analysis(NamedTuple):
     centred: Any  # whether the model holds a constant
     sd: Array  # (p,) of each column, for its variance inflation factor
     collinearity: Any = None  # a `Collinearity`, if the data is concrete
-    unseen: Array | None = None
+    unseen: Array | None = None  # (p, ·) directions in which the fitted rows never vary
 
 
 def tabulate(analysis: Analysis, first: int, level: float) -> tuple[dict[str, Any], dict[str, Any]]:

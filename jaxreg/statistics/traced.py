@@ -136,7 +136,7 @@ def _with_verdict(analysis: Analysis, dependent: Array, unresolved: Array) -> An
         assert by_row.covariance is not None
         invalid |= degrees_of_freedom(estimator.clusters.counts) < 1
         stderr = standard_errors(basis.of_parameters(), by_row.covariance, least_variance(analysis), analysis.unknown)
-        undetermined |= jnp.isnan(stderr[:, -len(basis.level) :]).any()
+        undetermined |= jnp.isnan(stderr[:, -len(basis.constant) :]).any()
     verdicts = Status.INVALID_INPUT.value, Status.NOT_CONVERGED.value, Status.RANK_DEFICIENT.value
     status = jnp.maximum(fit.status, jnp.select([invalid, unresolved & ~dependent, undetermined], verdicts))
     of_fit, of_table = (jnp.where(each, np.nan, 1) for each in (invalid, invalid | dependent))

@@ -93,6 +93,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         return self._monomials + flags + sum(len(column.levels) - first for column, first in self._first_levels())
 
     def _first_levels(self) -> list[tuple[Category, int]]:
+        """Each category, and the position of its first level that has a feature."""
         return [(column, int(self.intercept or at > 0)) for at, column in enumerate(self.categories)]
 
     @property
@@ -100,6 +101,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         return math.comb(len(self.numbers) + self.degree, self.degree) - 1
 
     def features(self) -> Iterator[Feature]:
+        """In the order of the columns of `matrix`."""
         if self.formula:
             yield from map(Feature._make, self.formula.features())
             return
@@ -134,6 +136,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         return assemble(self.products(raw, on_unseen), raw.shape[1], may_be_sparse)
 
     def products(self, raw: np.ndarray, on_unseen: OnUnseen | None = None) -> list[Product]:
+        """The features as `matrices.assemble` takes them, with the indicators still as codes."""
         if self.formula:
             return self.formula.products(self._values(raw), on_unseen)
         values, missing = self._filled(raw)
@@ -161,9 +164,9 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 
     def design(self, table: Any) -> Any:
         """(n, width) the features of a data frame or a dict of columns. It warns of what it had to assume."""
-        from jaxreg.tables.calls.reading import read_rows  # which needs this module
+        from jaxreg.tables.calls.reading import design_of  # which needs this module
 
-        return read_rows(self, table)
+        return design_of(self, table)
 
     def targets(self, table: Any) -> np.ndarray:
         """(n,) or (n, k) the left side of the formula, in a data frame."""

@@ -61,7 +61,7 @@ def uncertainty_of(table: "Inference | None") -> Uncertainty | None:
     basis, covariance = table._basis, np.asarray(table._basis_covariance)[0]
     if not np.isfinite(covariance).all():
         return None
-    variances, axes = np.linalg.eigh(covariance if covariance.ndim else covariance * np.eye(len(basis.level)))
+    variances, axes = np.linalg.eigh(covariance if covariance.ndim else covariance * np.eye(len(basis.constant)))
     rounding = len(variances) * np.finfo(float).eps * abs(variances).max()
     if table._least_variance is not None:  # a clustered variance under this floor is unknown, so it is made negative
         variances, rounding = variances - np.asarray(table._least_variance)[0], 0

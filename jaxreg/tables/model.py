@@ -211,7 +211,8 @@ def load(path: str | os.PathLike[str]) -> Model:
             return msgspec.json.decode(content, type=Model)
     except msgspec.DecodeError as error:
         raise ValueError(f"{path} is not a jaxreg model file: {error}") from None
-    raise ValueError(f"{path} is version {declared.version} of {declared.format!r}; this jaxreg reads {FORMAT} 1 to 3")
+    readable = f"{FORMAT} 1 to {VERSION}"
+    raise ValueError(f"{path} is version {declared.version} of {declared.format!r}; this jaxreg reads {readable}")
 
 
 def _reading(

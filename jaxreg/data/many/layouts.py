@@ -1,6 +1,7 @@
 """Which rows belong to each problem: those of a group, or of a moving window.
 
-Either way the rows are cut into blocks, and each problem has a *core*: a range of whole blocks.
+Either way the rows are cut into blocks, and each problem has a *core*: a range of whole blocks. A window also has a
+*tail*, its rows before the core, and a *head*, those after it.
 """
 
 import math

@@ -88,11 +88,11 @@ R = TypeVar("R", Sums, Triangles)
 def reduced(kind: type[R], series: Series, blocks: Array) -> R:
     """Each of N blocks of rows (N, s), about its own mean."""
     xp, (rows, weights) = namespace(series.left), series.take(blocks)
-    fixed, shares = stop_gradient((rows, weights))
+    fixed, fixed_weights = stop_gradient((rows, weights))
     # The mean is taken about a row that counts, so that it is exact for a constant column.
-    anchor = stop_gradient(series.take(xp.take_along_axis(blocks, shares.argmax(axis=1)[:, None], axis=1))[0])
-    total = shares.sum(axis=1)
-    mean = anchor[..., 0] + xp.einsum("jns,ns->jn", fixed - anchor, shares) / xp.where(total > 0, total, 1)
+    anchor = stop_gradient(series.take(xp.take_along_axis(blocks, fixed_weights.argmax(axis=1)[:, None], axis=1))[0])
+    total = fixed_weights.sum(axis=1)
+    mean = anchor[..., 0] + xp.einsum("jns,ns->jn", fixed - anchor, fixed_weights) / xp.where(total > 0, total, 1)
     origin = mean * (np.arange(len(mean)) > 0)[:, None]
     return kind.of_rows(origin, rows - origin[..., None], weights, len(series.left))
 

@@ -25,9 +25,9 @@ class TrainState(NamedTuple):
 
 
 def read_start(problem: Problem, preconditioner: Preconditioner, init: Any, key: Any) -> Progress:
-    start = Progress(
-        Params(0 * preconditioner.coef_scale, 0 * preconditioner.bias_scale), None, np.int32(0), np.zeros(2, np.uint32)
-    )
+    """From zero, from the parameters of `init`, or from where the run that gave `init` stopped."""
+    zero = Params(0 * preconditioner.coef_scale, 0 * preconditioner.bias_scale)
+    start = Progress(zero, None, np.int32(0), np.zeros(2, np.uint32))
     if (coef := problem.start(init)) is not None:
         intercept = as_numbers(init.intercept, "init")
         problem.option(abs(intercept), "the size of init's intercept", problem.shape[: not problem.single_target])
@@ -64,6 +64,7 @@ def _bits_of_seed(seed: int) -> Array:
 
 
 def x_mean(problem: Problem) -> Array:
+    """(p,) of the user's X, before any shift was taken from it."""
     return problem.sample.moments.x_mean + (0 if problem.shift is None else problem.shift)
 
 

@@ -57,7 +57,7 @@ def _is_plainly_usable(rows: Rows) -> bool:
 
 
 def require_dense_rows(problem: Problem, name: str) -> int:
-    """Their number."""
+    """The number of rows. `name` is that of the public function, for the error."""
     if (rows := problem.sample.rows) is None or is_sparse(rows.X):
         raise ValueError(f"{name} needs the rows of a dense X, not a Summary or a sparse matrix")
     return len(rows.y)
@@ -67,6 +67,7 @@ def require_dense_rows(problem: Problem, name: str) -> int:
 def _transposed(
     X: Array, y: Array, weights: Array | None, included: Array | None, order: Array | None, bounds: Array
 ) -> tuple[Series, Array]:
+    """The `Series`, and (N,) the rows of positive weight between each pair of `bounds`."""
     xp, n = namespace(X), len(X)
     weights = xp.ones(n, y.dtype) if weights is None else weights
     if order is not None:
@@ -78,9 +79,13 @@ def _transposed(
         return totals[bounds[1]] - totals[bounds[0]]
 
     if xp is np:
-        left, targets, shares = np.zeros((1 + X.shape[1], n + 1)), np.zeros((y.shape[1], n + 1)), np.zeros(n + 1)
-        left[0], left[1:, :n], targets[:, :n], shares[:n] = 1, X.T, y.T, weights / weights.max()
-        return Series(left, targets, shares), within(weights > 0)
+        left, targets, padded_weights = (
+            np.zeros((1 + X.shape[1], n + 1)),
+            np.zeros((y.shape[1], n + 1)),
+            np.zeros(n + 1),
+        )
+        left[0], left[1:, :n], targets[:, :n], padded_weights[:n] = 1, X.T, y.T, weights / weights.max()
+        return Series(left, targets, padded_weights), within(weights > 0)
     # An unusable row is cleared, so that it spoils neither the values nor the derivatives of problems without it.
     both, limit = jnp.concatenate([X, y], axis=1), np.finfo(y.dtype).max ** 0.5 / 4
     usable = (abs(both) < limit).all(axis=1) & (weights >= 0) & (weights < np.inf)
@@ -95,10 +100,8 @@ def _transposed(
 
 def shared_options(problem: Problem, batch: Batch, lam: Array) -> Ridge:
     settings, p, dtype = problem.sample.settings, problem.shape[1], batch.series.left.dtype
-    xp, factor = (
-        namespace(batch.series.left),
-        np.ones(p) if settings.penalty_factor is None else settings.penalty_factor,
-    )
+    xp = namespace(batch.series.left)
+    factor = np.ones(p) if settings.penalty_factor is None else settings.penalty_factor
     arrays, least_squares = (lam, factor, settings.scales, problem.shift), is_known_zero(lam)
     lam, factor, scales, shift = jax.tree.map(lambda each: xp.asarray(each, dtype), arrays)
     included = np.ones(p, bool) if settings.included is None else settings.included

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.checks.frames import as_matrix, require_finite
 from jaxreg.checks.labels import is_sparse, require_aligned
-from jaxreg.checks.splits import encode_labels
+from jaxreg.checks.splits import as_labels, encode_labels
 from jaxreg.core.arrays import Array, in_jax, is_traced, namespace
 from jaxreg.core.execution import precise
 from jaxreg.core.pytrees import checkpointable
@@ -56,6 +56,11 @@ class Fits(Fit):
 
         Raises:
             ValueError: For a label that has no fit, a number of rows other than that of the fits, or a bad X.
+
+        >>> import jaxreg
+        >>> fits = jaxreg.by_group([0.0, 0.0, 1.0, 1.0], [0.0, 0.0, 3.0, 2.0], ["b", "a", "b", "a"])
+        >>> fits.predict_each([2.0, 2.0], ["a", "b"]).round(9).tolist()
+        [4.0, 6.0]
         """
         require_aligned(X=X, groups=groups)
         X, fits = as_matrix(X, self.feature_names), self if groups is None else self._of_rows(groups)
@@ -84,8 +89,7 @@ def read_groups(groups: Any) -> tuple[tuple[Any, ...], np.ndarray]:
     """The distinct labels in sorted order, and (n,) the position among them of each row's."""
     if isinstance(groups, jax.core.Tracer):
         raise ValueError("groups set the shapes of the computation, so they cannot be traced: close over them")
-    # NumPy would turn the numbers of a mixed list into text.
-    labels = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    labels = as_labels(groups)
     if labels.ndim != 1:
         raise ValueError(f"groups must hold one label for each row, but has shape {labels.shape}")
     names, codes = encode_labels(labels, "groups")

@@ -142,7 +142,7 @@ def take_steps(
     return lax.while_loop(goes_on, advance, (first, empty))
 
 
-def answer(task: Task, iterate: Params, grads: Params | None = None, steps: Count = 0) -> Params:
+def point_of(task: Task, iterate: Params, grads: Params | None = None, steps: Count = 0) -> Params:
     """The point that an iterate stands for: with a penalty its proximal point, which has the exact zeros."""
     objective = task.objective
     if not objective.is_smooth:
@@ -161,7 +161,7 @@ def _assess(
     objective, limits, iterate = task.objective, task.limits, progress.iterate
 
     def thorough() -> Assessment:
-        point = answer(task, iterate, steps=progress.steps)
+        point = point_of(task, iterate, steps=progress.steps)
         smooth, gradient = objective.smooth_and_gradient(point)
         verdict = objective.judge(point, gradient, limits.gap_tol, limits.error_tol)
         return Assessment(objective.total(point, smooth), point, verdict)
@@ -170,7 +170,7 @@ def _assess(
         return thorough()
     # A custom loss has no summary, and all the rows would cost an epoch: the batch's loss stands in.
     by_batch = objective.operator is None
-    point = objective.preconditioner.point(iterate) if by_batch else answer(task, iterate)
+    point = objective.preconditioner.point(iterate) if by_batch else point_of(task, iterate)
     value = objective.total(point, objective.smooth(point, batch if by_batch else None))
     quick = Assessment(value, point, unjudged(value))
     if by_batch and block is not None:

@@ -39,7 +39,7 @@ class Preconditioner(NamedTuple):
         return Params(*((by > 0) * x / xp.where(by > 0, by, 1) for x, by in zip(moved, self[:2], strict=True)))
 
 
-class SparseRows(NamedTuple):
+class SparseScaled(NamedTuple):
     """Scaled rows that are centred only implicitly. They can stand for `Examples.Z` in predictions."""
 
     values: Array  # (stored,)
@@ -56,13 +56,13 @@ class SparseRows(NamedTuple):
 class Examples(NamedTuple):
     """The rows, for minibatches and for losses that no summary can stand for."""
 
-    Z: Any  # (n, p), or for validation `SparseRows`
+    Z: Any  # (n, p), or for validation `SparseScaled`
     y: Array  # (n, k)
     row_weights: Array  # (n,) that add up to 1
     centre: Array  # (k,) the prediction at the zero point
 
     def predict(self, point: Params) -> Array:
-        fitted = self.Z.times(point.coef, len(self.y)) if isinstance(self.Z, SparseRows) else self.Z @ point.coef.T
+        fitted = self.Z.times(point.coef, len(self.y)) if isinstance(self.Z, SparseScaled) else self.Z @ point.coef.T
         return fitted + (point.intercept + self.centre)[None]
 
     def mean(self, values: Array) -> Array:

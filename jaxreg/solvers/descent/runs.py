@@ -150,7 +150,7 @@ def _shuffled_rows(task: Task, plan: Plan) -> int | None:
 
 
 def _timed_slices(task: Task, plan: Plan) -> Source:
-    """The first slice's length follows from the size of a step, and each later one's from the pace of the last."""
+    """The first slice's length follows from the size of a step, and each later one's from the speed of the last."""
     objective, (k, p) = task.objective, task.objective.xty.shape
     work = k * (20 * p + sum(each.size for each in objective.operator or ())) + 1000
     if objective.examples is not None:
@@ -163,9 +163,9 @@ def _timed_slices(task: Task, plan: Plan) -> Source:
         nonlocal previous
         turns, clock, now = estimate, int(state.clock), time.perf_counter()
         if previous is not None:
-            pace = (clock - previous[0]) / max(now - previous[1], 1e-6)
+            per_second = (clock - previous[0]) / max(now - previous[1], 1e-6)
             # The floor keeps a cost that every slice pays from shrinking them to nothing.
-            turns = max(int(_SLICE_SECONDS * pace), estimate // 64)
+            turns = max(int(_SLICE_SECONDS * per_second), estimate // 64)
         previous = clock, now
         return max(turns, 1), None
 

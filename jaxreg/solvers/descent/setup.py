@@ -15,7 +15,7 @@ from jaxreg.losses import SQUARED, Loss, Quantile
 from jaxreg.penalties.regulariser import Regulariser
 from jaxreg.solvers.columns import Columns, operator_of
 from jaxreg.solvers.descent.curvature import Curvature
-from jaxreg.solvers.descent.objective import Examples, Optimum, Preconditioner, SparseRows, TrainingObjective
+from jaxreg.solvers.descent.objective import Examples, Optimum, Preconditioner, SparseScaled, TrainingObjective
 from jaxreg.solvers.descent.optimizers import SAFETY, StepSizes
 
 _FADING = 0.002  # steps that shrink at this rate settle into the corner of the pinball loss within 10,000
@@ -32,7 +32,7 @@ class LossSums(NamedTuple):
         return LossSums(self[0] + other[0], self[1] + other[1], np.maximum(self[2], other[2]))
 
 
-class Survey(NamedTuple):
+class LoaderBounds(NamedTuple):
     """What `set_up` would learn from the rows, from a pass over a loader."""
 
     filler: Examples  # one row of no weight, which stands in the place of them all
@@ -49,7 +49,7 @@ def set_up(
     loss: Loss,
     batch_size: int | None,
     raw_mean: Array | None,
-    survey: Survey | None = None,
+    loader_bounds: LoaderBounds | None = None,
     optimum: Optimum | None = None,
     holds_tracers: bool = False,
 ) -> tuple[TrainingObjective, StepSizes]:
@@ -61,14 +61,14 @@ def set_up(
     if regulariser.couples_targets:  # their losses add up, so they must keep their relative sizes
         yy = 0 * yy + yy.mean()
     y_sd = namespace(yy).where(yy > 0, yy, 1) ** 0.5
-    examples = survey and survey.filler
-    if survey is None and (batch_size or not is_squared):
+    examples = loader_bounds and loader_bounds.filler
+    if loader_bounds is None and (batch_size or not is_squared):
         examples = _examples(sample, centred=is_squared)
     largest = typical = y_sd**0  # curvatures of the loss
     if examples and not is_squared:
         # NumPy rows would be summed outside the caller's transform, where the tracers in a loss cannot go.
         fixed = stop_gradient(jax.tree.map(jnp.asarray, examples) if holds_tracers else examples)
-        sums = survey.sums if survey and survey.sums else loss_sums(fixed, loss=loss)
+        sums = loader_bounds.sums if loader_bounds and loader_bounds.sums else loss_sums(fixed, loss=loss)
         largest, typical, variance = stop_gradient(_loss_curvature(sums, y_sd))
         xty = 0 * stop_gradient(xty)
     scales = stop_gradient(_preconditioner(sample, regulariser.l2 / typical[:, None], y_sd, raw_mean))
@@ -77,23 +77,25 @@ def set_up(
         scales, operator, examples, xty, variance, y_sd, regulariser, curvature.least, loss, is_smooth, optimum
     )
 
-    # In the optimiser's coordinates each target's design is [(Z + column_mean)·stretch, 1].
-    squared_stretch = scales.coef_scale**2 * scales.target_weight[:, None]
+    # In the optimiser's coordinates each target's design is [(Z + column_mean)·√squared_scale, 1].
+    squared_scale = scales.coef_scale**2 * scales.target_weight[:, None]
 
     def most(of_loss: Array) -> Array:
-        centred = (squared_stretch * (of_loss[:, None] * curvature.most + stop_gradient(regulariser.l2))).max(axis=1)
-        of_means = of_loss * (squared_stretch @ scales.column_mean**2)
+        centred = (squared_scale * (of_loss[:, None] * curvature.most + stop_gradient(regulariser.l2))).max(axis=1)
+        of_means = of_loss * (squared_scale @ scales.column_mean**2)
         return (namespace(centred).maximum(centred, of_loss) ** 0.5 + of_means**0.5).max() ** 2
 
     # Just under 1 / curvature, where the forward-backward envelope would turn flat.
     full_step, least = SAFETY / most(largest), curvature.least * typical.min() * (raw_mean is None)
-    if survey:
-        noise = max(typical.max() * survey.row_curvature, typical.max() * survey.batch_curvature - most(typical))
+    if loader_bounds:
+        noise = max(
+            typical.max() * loader_bounds.row_curvature, typical.max() * loader_bounds.batch_curvature - most(typical)
+        )
         return objective, StepSizes(least, most(typical), noise, full_step)
     if not (batch_size and (rows := stop_gradient(examples))):
         return objective, StepSizes(least, most(largest), 0 * least, full_step, _FADING * isinstance(loss, Quantile))
     # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
-    lengths = typical * (1 + (rows.Z + scales.column_mean) ** 2 @ squared_stretch.T)
+    lengths = typical * (1 + (rows.Z + scales.column_mean) ** 2 @ squared_scale.T)
     noise = (rows.row_weights[:, None] * lengths).max() * len(rows.y) / batch_size
     return objective, StepSizes(least, most(typical), noise, full_step)
 
@@ -127,7 +129,7 @@ def scaled_like(sample: Sample, rows: Rows, centred: bool, shifts: tuple[Number,
     if is_sparse(rows.X):
         entries = rows.X.tocoo()
         mean = (origin + moments.offset.x) / scale
-        Z: Array | SparseRows = SparseRows(entries.data / scale[entries.col], entries.row, entries.col, mean)
+        Z: Array | SparseScaled = SparseScaled(entries.data / scale[entries.col], entries.row, entries.col, mean)
     else:
         Z = (rows.X - origin - moments.offset.x) / scale
     if not centred:

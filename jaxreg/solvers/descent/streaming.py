@@ -14,9 +14,9 @@ from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
 from jaxreg.losses import SQUARED, Loss
 from jaxreg.results import Params
-from jaxreg.solvers.descent.loop import Assessment, Block, Task, answer
+from jaxreg.solvers.descent.loop import Assessment, Block, Task, point_of
 from jaxreg.solvers.descent.objective import Examples, TrainingObjective
-from jaxreg.solvers.descent.setup import LossSums, Survey, loss_sums, scaled_like
+from jaxreg.solvers.descent.setup import LoaderBounds, LossSums, loss_sums, scaled_like
 from jaxreg.solvers.descent.state import State, unjudged
 
 _BLOCK_ELEMENTS, _MOST_BATCHES = 2**17, 128  # in a block
@@ -35,7 +35,7 @@ class Stream:
         self._filler = self._scaled(filler)._replace(row_weights=np.zeros(1))
         self._pass: Iterator[Rows] | None = None
 
-    def survey(self, raw_mean: Array | None) -> Survey:
+    def loader_bounds(self, raw_mean: Array | None) -> LoaderBounds:
         """One pass, for the step sizes. A batch may be unlike the whole, as in sorted data, so each is measured."""
         sample, sums, row, batch = self._sample, None, 0.0, 0.0
         for block, count in self._blocks():
@@ -47,7 +47,7 @@ class Stream:
             if self._loss != SQUARED:
                 new = loss_sums(_as_rows(block, self.count), loss=self._loss)
                 sums = new if sums is None else LossSums.merged(sums, new)
-        return Survey(self._filler, sums, row, batch)
+        return LoaderBounds(self._filler, sums, row, batch)
 
     def next_block(self, task: Task, state: State, capacity: int) -> tuple[int, Block]:
         """Blocks end with the epoch, so that a pass for the verdict never begins inside another."""
@@ -131,7 +131,7 @@ def _proximal_point(task: Task, iterate: Params, gradient: Params) -> Params:
     """`gradient` is in the point, and is carried back to the iterate."""
     scales = task.objective.preconditioner
     weighted = Params(gradient.coef * scales.target_weight[:, None], gradient.intercept * scales.target_weight)
-    return answer(task, iterate, jax.vjp(scales.point, iterate)[1](weighted)[0])
+    return point_of(task, iterate, jax.vjp(scales.point, iterate)[1](weighted)[0])
 
 
 @compiled()

@@ -12,6 +12,7 @@ from jaxreg.solvers.many.solutions import Ridge, Solved
 
 
 def by_qr(factors: Triangles, ridge: Ridge) -> Solved:
+    """From the factors of N problems, by the solver that `ridge` uses for one."""
     xp, p = namespace(factors.products), len(ridge.included)
     weight = xp.where(factors.weight > 0, factors.weight, 1)
     if ridge.fit_intercept:

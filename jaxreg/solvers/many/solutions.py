@@ -35,8 +35,8 @@ class Ridge:
 class Solutions(NamedTuple):
     coef: Array  # (k, p, N)
     intercept: Array  # (k, N)
-    centre: Array  # (p, N) and
-    prediction: Array  # (k, N), as in `Centre`
+    centre: Array  # (p, N) a point near each problem's rows
+    prediction: Array  # (k, N) at that point, as in `Centre`
     stderr: Array | None  # (k, 1 + p, N) of the intercept, then the coefficients
     error: Array  # (N,) estimate of the relative error in the coefficients
     rank: Array
@@ -56,6 +56,7 @@ class Solved(NamedTuple):
 
 
 def completed(solved: Solved, count: Array, ridge: Ridge) -> Solutions:
+    """With the intercept, status and standard errors of problems that have `count` rows."""
     xp, (p, *shape) = namespace(solved.coef), solved.coef.shape[1:]
     along, origin, offset = (p,) + (1,) * len(shape), solved.origin, solved.offset
     coef, centre = solved.coef.swapaxes(0, 1), xp.broadcast_to(exact_in_float32(origin[:p]), (p, *shape))

@@ -32,19 +32,19 @@ def solve_all(series: Series, layout: Groups, counts: Array, ridge: Ridge) -> So
     quick, poor = layout.map(quickly, series)
     fixed = stop_gradient((series, layout, counts, ridge, quick, poor))
     if namespace(poor) is np:
-        return _mended_on_host(*fixed) if poor.any() else quick
-    exact = fall_back(poor.any(), lambda: _mended(*fixed), lambda: fixed[4])
-    # The normal equations lend their derivatives, as long as those have two digits left.
+        return _by_qr_on_host(*fixed) if poor.any() else quick
+    exact = fall_back(poor.any(), lambda: _by_qr_in_jax(*fixed), lambda: fixed[4])
+    # The derivatives are those of the normal equations, as long as these have two digits left.
     sound = ~poor | ((quick.error <= MAX_ERROR) & (exact.status == Status.CONVERGED.value))
 
-    def lent(value: Array, source: Array, unless: Array) -> Array:
+    def differentiable(value: Array, source: Array, unless: Array) -> Array:
         return without_derivative(_with_derivative_of(value, source), (series, ridge), unless)
 
-    moving = {name: lent(getattr(exact, name), getattr(quick, name), sound) for name in ("coef", "intercept")}
+    moving = {name: differentiable(getattr(exact, name), getattr(quick, name), sound) for name in ("coef", "intercept")}
     at_centre = dot(quick.coef.swapaxes(0, 1), exact.centre - quick.centre) + quick.prediction
-    moving["prediction"] = lent(exact.prediction, at_centre, sound)
+    moving["prediction"] = differentiable(exact.prediction, at_centre, sound)
     if exact.stderr is not None and quick.stderr is not None:
-        moving["stderr"] = lent(exact.stderr, quick.stderr, ~poor)
+        moving["stderr"] = differentiable(exact.stderr, quick.stderr, ~poor)
     return exact._replace(**moving)
 
 
@@ -58,9 +58,10 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return _with_derivative_of(*primals), tangents[1]
 
 
-def _mended_on_host(
+def _by_qr_on_host(
     series: Series, layout: Groups, counts: Array, ridge: Ridge, quick: Solutions, poor: Array
 ) -> Solutions:
+    """The `quick` solutions, with the `poor` (N,) ones replaced."""
     problems = np.flatnonzero(poor)
     used, core_of = np.unique(layout.core_of(problems), return_inverse=True)
     blocks, starts, lengths = only_needed(layout.blocks, layout.starts[used], layout.counts[used])
@@ -80,7 +81,11 @@ def _mended_on_host(
     return jax.tree.map(replaced, quick, exact)
 
 
-def _mended(series: Series, layout: Groups, counts: Array, ridge: Ridge, quick: Solutions, poor: Array) -> Solutions:
+def _by_qr_in_jax(
+    series: Series, layout: Groups, counts: Array, ridge: Ridge, quick: Solutions, poor: Array
+) -> Solutions:
+    """As on the host, a few problems at a time, since their number cannot set a shape."""
+
     def of_cores() -> Triangles:
         return over_ranges(Triangles, series, layout.blocks, layout.starts, layout.counts, layout.most)
 
@@ -91,11 +96,11 @@ def _mended(series: Series, layout: Groups, counts: Array, ridge: Ridge, quick: 
     cores = fall_back((poor & (layout.counts[layout.core_of(jnp.arange(len(poor)))] > 0)).any(), of_cores, empty)
     waiting = jnp.nonzero(poor, size=len(poor) + _QR_LANES, fill_value=len(poor))[0]
 
-    def mend(turn: Array, solutions: Solutions) -> Solutions:
+    def solve_next(turn: Array, solutions: Solutions) -> Solutions:
         problems = lax.dynamic_slice_in_dim(waiting, turn * _QR_LANES, _QR_LANES)
         real = jnp.minimum(problems, len(poor) - 1)
         factors = layout.completed(picked(cores, layout.core_of(real)), series, real)
         exact = completed(by_qr(factors, ridge), counts[real], ridge)
         return jax.tree.map(lambda whole, part: whole.at[..., problems].set(part, mode="drop"), solutions, exact)
 
-    return lax.fori_loop(0, across_lanes(jnp.max, -(-poor.sum() // _QR_LANES)), mend, quick)
+    return lax.fori_loop(0, across_lanes(jnp.max, -(-poor.sum() // _QR_LANES)), solve_next, quick)

@@ -96,8 +96,8 @@ def _huber_step(
         theta, delta = point
         moved = objective.y - design.times(theta)
         correlation = design.correlate(design.weights * jnp.where(inliers, moved, delta * signs))
-        bend = objective.upper if ratio is None else ratio * (of_median @ moved) + jump
-        return _stationarity(objective, solution, theta, correlation), delta - bend
+        estimate = objective.upper if ratio is None else ratio * (of_median @ moved) + jump
+        return _stationarity(objective, solution, theta, correlation), delta - estimate
 
     if ratio is not None:
         of_median, (low, high) = median_rows(residuals, weights)[1], quantiles(absolute(residuals), weights, 0.5)
@@ -114,11 +114,14 @@ def _quantile_step(
     unique, rows, on_fit, duals = support
     is_above = stop_gradient(objective.y - design.times(solution)) > 0
     slopes = jnp.asarray(design.weights * (objective.lower + is_above))
-    pull, columns = design.correlate(slopes.at[rows].multiply(~on_fit, unique_indices=True)), design.take(rows) * on_fit
+    of_other_rows, columns = (
+        design.correlate(slopes.at[rows].multiply(~on_fit, unique_indices=True)),
+        design.take(rows) * on_fit,
+    )
 
     def conditions(point: tuple[Array, Array]) -> tuple[Array, Array]:
         theta, duals = point
         misses = jnp.where(on_fit, theta @ columns - objective.y[rows], duals)
-        return _stationarity(objective, solution, theta, pull + columns @ duals), misses
+        return _stationarity(objective, solution, theta, of_other_rows + columns @ duals), misses
 
     return at_root(conditions, (solution, duals), unique)[0], delta

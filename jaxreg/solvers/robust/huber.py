@@ -1,6 +1,6 @@
 """Huber regression by Newton's method, together with its scale if that is to be estimated.
 
-While each row stays an inlier or an outlier, the solution is linear in delta, the bend of the loss. So a step can
+While each row stays an inlier or an outlier, the solution is linear in delta, the loss's threshold. So a step can
 also solve delta = ratio·median|residual|, and once the rows have settled it is exact.
 """
 
@@ -18,7 +18,7 @@ from jaxreg.solvers.robust.scale import by_interior_point, least_delta, median_r
 from jaxreg.solvers.robust.steps import lasso_step, solve_among, step_length
 
 _MOST_NEWTON_STEPS = 60
-_MOST_DRIFT, _MANY_ROWS = 5.0, 30
+_MOST_SENSITIVITY, _MANY_ROWS = 5.0, 30
 
 
 def minimise(
@@ -43,8 +43,8 @@ class _Model(NamedTuple):
     """The quadratic model of the loss, which is kept for as long as its steps shrink quickly."""
 
     matrix: Array  # the Hessian with an L1 penalty, and otherwise its inverse root
-    drift: Array  # (m,) the derivative of the solution in delta
-    drift_of_fit: Array  # (n,)
+    sensitivity: Array  # (m,) the derivative of the solution in delta
+    fit_sensitivity: Array  # (n,)
 
 
 class _State(NamedTuple):
@@ -75,42 +75,48 @@ def _by_newton(
         matrix = design.inverse_root(curvature, l2, gram) if l1 is None else design.definite(gram, l2)
         if ratio is None:
             return state.model._replace(matrix=matrix)
-        pull = design.correlate(weights * outside * xp.sign(state.residuals))
-        drift = matrix @ (pull @ matrix) if l1 is None else solve_among(matrix, (state.theta != 0) | (l1 == 0), pull)
-        # Along a direction that no inlier holds, the drift means nothing.
-        drift = drift * (drift @ design.gram @ drift < _MOST_DRIFT**2)
-        return _Model(matrix, drift, design.times(drift))
+        of_outliers = design.correlate(weights * outside * xp.sign(state.residuals))
+        sensitivity = (
+            matrix @ (of_outliers @ matrix)
+            if l1 is None
+            else solve_among(matrix, (state.theta != 0) | (l1 == 0), of_outliers)
+        )
+        # Along a direction that no inlier holds, the sensitivity means nothing.
+        sensitivity = sensitivity * (sensitivity @ design.gram @ sensitivity < _MOST_SENSITIVITY**2)
+        return _Model(matrix, sensitivity, design.times(sensitivity))
 
     def step(state: _State) -> _State:
         theta, residuals, delta, _, damping, last_size, is_stale, n_iter, _ = state
         model = fall_back(is_stale, lambda: model_at(state), lambda: state.model)
         model = jax.tree.map(functools.partial(select, is_stale), model, state.model) if xp is not np else model
-        downhill = design.correlate(weights * xp.clip(residuals, -delta, delta)) - l2 * theta
+        negative_gradient = design.correlate(weights * xp.clip(residuals, -delta, delta)) - l2 * theta
         solved: Flag
         if l1 is None:
-            change, solved, bend = model.matrix @ (downhill @ model.matrix), True, 0
+            change, solved, l1_change = model.matrix @ (negative_gradient @ model.matrix), True, 0
         else:
-            change, solved = lasso_step(model.matrix, downhill, l1, theta)
+            change, solved = lasso_step(model.matrix, negative_gradient, l1, theta)
             keeps_sign, gain = theta * (theta + change) > 0, absolute(theta + change) - absolute(theta)
-            bend = l1 @ xp.where(keeps_sign, xp.sign(theta) * change, gain)  # of the L1 term, without cancellation
+            l1_change = l1 @ xp.where(keeps_sign, xp.sign(theta) * change, gain)  # without cancellation
         moves = design.times(change)
         weighted = weights * moves
         size = (weighted @ moves) ** 0.5
 
-        def slope(length: Array) -> Array:
+        def derivative_at(length: Array) -> Array:
             slopes = xp.clip(residuals - length * moves, -delta, delta)
-            return bend + (l2 * change) @ (theta + length * change) - slopes @ weighted
+            return l1_change + (l2 * change) @ (theta + length * change) - slopes @ weighted
 
-        length = step_length(slope, xp.where(size > rounding_of(theta), downhill @ change - bend, 1))
+        length = step_length(
+            derivative_at, xp.where(size > rounding_of(theta), negative_gradient @ change - l1_change, 1)
+        )
         theta, residuals = theta + length * change, residuals - length * moves
         if ratio is not None:
             median, derivative = median_rows(residuals, weights)
-            # Far from the solution the slope at one row says little, so the step stays near the plain iteration's.
-            rate = xp.clip(-ratio * (derivative @ model.drift_of_fit), -2, 0.8)
+            # Far from the solution the derivative at one row says little, so the step stays near the plain iteration's.
+            rate = xp.clip(-ratio * (derivative @ model.fit_sensitivity), -2, 0.8)
             lowest = xp.maximum(xp.minimum(ratio * median, delta) / 4, least_delta(theta))
             shift = xp.maximum(delta + (ratio * median - delta) / (1 - rate), lowest) - delta
             follows = 0 if l1 is not None else shift
-            theta, residuals = theta + follows * model.drift, residuals - follows * model.drift_of_fit
+            theta, residuals = theta + follows * model.sensitivity, residuals - follows * model.fit_sensitivity
             delta, size = delta + shift, size + absolute(shift)
         # Updates keep the rounding of the largest step, so after a large one the residuals are computed afresh.
         residuals = fall_back(size > 1, lambda: y - design.times(theta), lambda: residuals)

@@ -38,22 +38,22 @@ def minimise(design: Design, objective: Objective, start: Array, max_iter: int, 
     """From any `start`.
 
     A row that keeps its side of the fit may be moved towards it without changing the solution. So gross outliers are
-    brought near, where they cost no digits, and the run is repeated with a longer reach if one changes sides.
+    brought near, where they cost no digits, and the run is repeated with a larger radius if one changes sides.
     """
     xp, design = namespace(start, objective.y), design.explicit()
-    bend = objective.softness * objective.upper
+    delta = objective.softness * objective.upper
 
     def run(state: tuple[Solution, Array, Flag]) -> tuple[Solution, Array, Flag]:
-        last, reach, _ = state
+        last, radius, _ = state
         residuals = objective.y - design.times(last.theta)
-        near = xp.clip(residuals, -reach, reach)
+        near = xp.clip(residuals, -radius, radius)
         found = from_residuals(design, objective, last.theta, near, max_iter - last.n_iter)
         left = (near - design.times(found.theta - last.theta)) * xp.sign(near)
-        again = ((near != residuals) & (design.weights > 0) & (left < bend + reach / 100)).any()
+        again = ((near != residuals) & (design.weights > 0) & (left < delta + radius / 100)).any()
         found = found._replace(n_iter=last.n_iter + found.n_iter, settled=found.settled & ~again)
-        return found, reach * 300, again & (found.n_iter < max_iter) & (reach < first * 300.0**_MOST_RUNS)
+        return found, radius * 300, again & (found.n_iter < max_iter) & (radius < first * 300.0**_MOST_RUNS)
 
-    first = xp.asarray(_FAR + 2 * bend, start.dtype)
+    first = xp.asarray(_FAR + 2 * delta, start.dtype)
     nothing = Solution(start, 0 * objective.y, np.int32(0), np.False_, objective.y > np.inf)
     return while_loop(lambda state: state[2], run, (nothing, first, xp.asarray(wanted)))[0]
 
@@ -82,23 +82,23 @@ def from_residuals(
     # A row without weight gets a box about zero and no residual, and so stays out of the way.
     ones, count = xp.ones_like(start), (weights[:typical] > 0).sum(dtype=start.dtype)
     width = joined(weights * (upper - lower), 2 * ones * (0 if l1 is None else l1))
-    live = (width > 0).astype(start.dtype)
-    compliance = joined(softness / xp.where(weights > 0, weights, 1), 0 * ones)
+    has_box = (width > 0).astype(start.dtype)
+    dual_curvature = joined(softness / xp.where(weights > 0, weights, 1), 0 * ones)
     total = weights[:typical].sum()
     size = xp.maximum(weights[:typical] @ absolute(residuals[:typical]) / total, eps**0.5)
-    residuals, unit = joined(residuals, -start) * live, (upper - lower) * total / count
-    spread = size if typical else size + width[n:] @ absolute(residuals[n:]) / (upper - lower)
+    residuals, unit = joined(residuals, -start) * has_box, (upper - lower) * total / count
+    first_size = size if typical else size + width[n:] @ absolute(residuals[n:]) / (upper - lower)
     size = xp.minimum(size, 1)
     width = xp.where(width > 0, width, unit)
     is_linear = (softness == 0) & ~((l2 > 0) & (design.gram.diagonal() > 0)).any()
-    costs = xp.stack([joined(-lower * weights, width[n:] / 2), joined(upper * weights, width[n:] / 2)]) * live
+    costs = xp.stack([joined(-lower * weights, width[n:] / 2), joined(upper * weights, width[n:] / 2)]) * has_box
     usual = unit * size * (2 * xp.minimum(upper, -lower) / (upper - lower))
     enough = 300 * eps * usual / xp.minimum(100 * size, 1)
 
     def left_over(theta: Array, slacks: Array, parts: Array) -> tuple[Array, Array]:
-        u = xp.where(slacks[0] < slacks[1], slacks[0] - costs[0], costs[1] - slacks[1]) * live
+        u = xp.where(slacks[0] < slacks[1], slacks[0] - costs[0], costs[1] - slacks[1]) * has_box
         moves = joined(design.times(theta - start), theta - start)
-        return (residuals - moves - (parts[1] - parts[0]) - compliance * u) * live, correlate(u) - l2 * theta
+        return (residuals - moves - (parts[1] - parts[0]) - dual_curvature * u) * has_box, correlate(u) - l2 * theta
 
     def step(point: _Point) -> _Point:
         theta, slacks, parts, *updated, infeasible, mu, peak, slow, n_iter, _ = point
@@ -109,17 +109,17 @@ def from_residuals(
         unsplit, imbalance = (select(is_stale, *pair) for pair in zip(fresh, updated, strict=True))
         peak = select(is_stale, largest, xp.maximum(peak, largest))
         ratios = parts / slacks
-        stiffness = live / (compliance + ratios[0] + ratios[1])
-        root = design.inverse_root(stiffness[:n], l2 if l1 is None else l2 + stiffness[n:])
+        newton_weights = has_box / (dual_curvature + ratios[0] + ratios[1])
+        root = design.inverse_root(newton_weights[:n], l2 if l1 is None else l2 + newton_weights[n:])
         # Below the rounding of the objective nothing is gained, except to tell which rows the fit passes through.
         value = (xp.vdot(costs, parts) + l2 @ theta**2 / 2) / slacks.size
         goal = min(1e-9, 20 * eps) * xp.clip(value, eps**0.5 * usual, usual)
 
         def direction(changes: Array) -> tuple[Array, Array, Array, Array, Array]:
             """The Newton step that moves each product by `changes` times its slack; and the longest shares of it."""
-            pushed = stiffness * (unsplit + changes[0] - changes[1])
-            d_theta = root @ ((correlate(pushed) + imbalance) @ root)
-            d_slacks = sides * (pushed - stiffness * joined(design.times(d_theta), d_theta))
+            weighted_rhs = newton_weights * (unsplit + changes[0] - changes[1])
+            d_theta = root @ ((correlate(weighted_rhs) + imbalance) @ root)
+            d_slacks = sides * (weighted_rhs - newton_weights * joined(design.times(d_theta), d_theta))
             d_parts = changes - ratios * d_slacks
             dual, primal = -(d_slacks / slacks).min(), -(d_parts / parts).min()
             both = xp.maximum(dual, primal)  # a quadratic term ties the two together
@@ -127,10 +127,10 @@ def from_residuals(
 
         _, d_slacks, d_parts, dual, primal = direction(-parts)
         reached = xp.vdot(slacks + d_slacks / xp.maximum(dual, 1), parts + d_parts / xp.maximum(primal, 1))
-        fall = xp.clip(reached / (mu * slacks.size), 0, 1)
-        target = xp.maximum(fall**3 * mu, goal / 100)
+        mu_ratio = xp.clip(reached / (mu * slacks.size), 0, 1)
+        target = xp.maximum(mu_ratio**3 * mu, goal / 100)
         d_theta, d_slacks, d_parts, dual, primal = direction((target - d_slacks * d_parts) / slacks - parts)
-        margin = 1 - xp.clip(fall / 10, 1e-4, 0.02)
+        margin = 1 - xp.clip(mu_ratio / 10, 1e-4, 0.02)
         dual, primal = margin / xp.maximum(dual, margin), margin / xp.maximum(primal, margin)
 
         slacks, parts, d_theta = slacks + dual * d_slacks, parts + primal * d_parts, primal * d_theta
@@ -142,14 +142,14 @@ def from_residuals(
         kept = (select(lowered > 0, new, old) for new, old in zip(moved, point[:7], strict=True))  # not NaN
         return _Point(*kept, peak, slow, n_iter + 1, done | ~(lowered > 0))  # type: ignore[call-arg]
 
-    mu = xp.asarray(spread * unit / 2, start.dtype)
+    mu = xp.asarray(first_size * unit / 2, start.dtype)
     slacks = _centred_slacks(residuals * width / (2 * mu)) * width
     nothing, parts = (0 * residuals, 0 * start), mu / slacks
     first = _Point(start, slacks, parts, *nothing, 1 + 0 * mu, mu, np.inf * mu, np.int32(0), np.int32(0), np.False_)
     last = while_loop(lambda point: ~point.done & (point.n_iter < xp.minimum(max_iter, MOST_STEPS)), step, first)
 
     # At the solution either the parts of a residual vanish, or one slack does.
-    inside, apart = last.slacks.min(axis=0) / width * live, last.parts.sum(axis=0)
+    inside, apart = last.slacks.min(axis=0) / width * has_box, last.parts.sum(axis=0)
     theta = last.theta if l1 is None else xp.where(apart[n:] < size * inside[n:] / 10, 0, last.theta)
     below, above = last.slacks[:, :n] / xp.where(weights > 0, weights, 1)
     duals = xp.where(below < above, lower + below, upper - above)

@@ -27,7 +27,7 @@ class Objective(NamedTuple):
             return xp.clip(residuals, self.lower, self.upper)
         return self.lower + (residuals > 0)
 
-    def bent_at(self, delta: Number) -> "Objective":
+    def with_delta(self, delta: Number) -> "Objective":
         return self._replace(lower=-delta, upper=delta)
 
     @property

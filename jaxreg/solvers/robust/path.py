@@ -82,17 +82,17 @@ def _solve(plan: _Plan, data: Scaled, loss: Any, lams: Array, tol: Number) -> Po
             found = solve(design, task, *carry)
             if plan.operand == "kernel":  # a traced λ may be 0, where the other columns would give other solutions
                 found = found._replace(status=xp.maximum(found.status, (inputs[0] == 0) * Status.RANK_DEFICIENT.value))
-            theta, bend = restore(found.theta), found.delta
+            theta, threshold = restore(found.theta), found.delta
             if xp is jnp:
                 support = derivatives.support_of(design, task.objective, found)
-                theta, bend = derivatives.attach(
-                    data.design, _objective(data, *where), loss.ratio, theta, bend, support
+                theta, threshold = derivatives.attach(
+                    data.design, _objective(data, *where), loss.ratio, theta, threshold, support
                 )
             correlation = xp.zeros(0, theta.dtype)
             if plan.with_correlation:
                 correlation = stop_gradient(data.design.correlate(design.weights * found.duals))
                 correlation = correlation * (unit if loss.q is None else 1)
-            result = Points(theta * unit, bend * unit, found.status, found.n_iter, found.gap, unit, correlation)
+            result = Points(theta * unit, threshold * unit, found.status, found.n_iter, found.gap, unit, correlation)
             return (found.theta, xp.isfinite(found.theta).all() & follows), result
 
         first = xp.zeros(len(reduced.used), data.y.dtype), xp.asarray(False)

@@ -45,18 +45,20 @@ def solve(design: Design, task: Task, last: Array, is_warm: Any) -> Point:
     start = select(is_warm, last, fall_back(~is_warm, lambda: _least_squares(design, objective), lambda: last))
     if objective.softness:
         found, delta = huber.minimise(design, objective, start, task.ratio, task.max_iter)
-        objective = objective.bent_at(delta)
+        objective = objective.with_delta(delta)
         if task.ratio is not None:
             delta = delta * (delta > 4 * least_delta(found.theta))
     else:
         if objective.l1 is None or not (xp is np and is_warm):
-            level = rough_quantile(objective.y - design.times(start), design.weights, objective.upper)
-            start = start + level * objective.free * (np.arange(len(start)) == 0)
+            shift = rough_quantile(objective.y - design.times(start), design.weights, objective.upper)
+            start = start + shift * objective.free * (np.arange(len(start)) == 0)
         found, delta = quantile.minimise(design, objective, start, task.max_iter), xp.zeros((), last.dtype)
-    proof = certify(design, root, objective, found.theta, found.duals, task.tol)
+    certificate = certify(design, root, objective, found.theta, found.duals, task.tol)
     solved = Status.RANK_DEFICIENT.value * (design.null is not None and design.null.any())
-    status = xp.where(found.settled & proof.passes(task.tol), solved, Status.NOT_CONVERGED.value)
-    return Point(found.theta, delta, status.astype(np.int32), found.n_iter, proof.gap, proof.duals, found.on_fit)
+    status = xp.where(found.settled & certificate.passes(task.tol), solved, Status.NOT_CONVERGED.value)
+    return Point(
+        found.theta, delta, status.astype(np.int32), found.n_iter, certificate.gap, certificate.duals, found.on_fit
+    )
 
 
 def _least_squares(design: Design, objective: Objective) -> Array:

@@ -73,26 +73,30 @@ def _smoothed(design: Design, objective: Objective, start: Array, band: int) -> 
         distances = _without_weightless(absolute(residuals), weights)
         rows = smallest(distances, band)
         distances, inside = distances[rows], weights[rows]
-        reach = xp.where(inside > 0, distances, 0).max() * xp.minimum(most / inside.sum(), 1) + 8 * rounding_of(theta)
-        columns, inside = design.take(rows), inside * (distances <= reach) / (2 * reach)
+        bandwidth = xp.where(inside > 0, distances, 0).max() * xp.minimum(most / inside.sum(), 1) + 8 * rounding_of(
+            theta
+        )
+        columns, inside = design.take(rows), inside * (distances <= bandwidth) / (2 * bandwidth)
 
         def slopes(residuals: Array) -> Array:
-            return weights * xp.clip(residuals / (2 * reach) + (upper + lower) / 2, lower, upper)
+            return weights * xp.clip(residuals / (2 * bandwidth) + (upper + lower) / 2, lower, upper)
 
         # A share of the whole Gram matrix speaks for the columns that the band has missed.
-        share = inside.sum() * len(start) / ((inside > 0).sum(dtype=theta.dtype) + 1)
-        hessian = design.definite((columns * inside) @ columns.T + share * design.gram, l2)
-        root, downhill = inverse_of(cholesky(hessian)), design.correlate(slopes(residuals)) - l2 * theta
-        change = root @ (downhill @ root) if l1 is None else lasso_step(hessian, downhill, l1, theta)[0]
+        gram_weight = inside.sum() * len(start) / ((inside > 0).sum(dtype=theta.dtype) + 1)
+        hessian = design.definite((columns * inside) @ columns.T + gram_weight * design.gram, l2)
+        root, negative_gradient = inverse_of(cholesky(hessian)), design.correlate(slopes(residuals)) - l2 * theta
+        change = (
+            root @ (negative_gradient @ root) if l1 is None else lasso_step(hessian, negative_gradient, l1, theta)[0]
+        )
         moves = design.times(change)
-        bend = 0 if l1 is None else l1 @ (absolute(theta + change) - absolute(theta))
+        l1_change = 0 if l1 is None else l1 @ (absolute(theta + change) - absolute(theta))
 
-        def slope(length: Array) -> Array:
-            return bend + (l2 * change) @ (theta + length * change) - slopes(residuals - length * moves) @ moves
+        def derivative_at(length: Array) -> Array:
+            return l1_change + (l2 * change) @ (theta + length * change) - slopes(residuals - length * moves) @ moves
 
-        length = step_length(slope, downhill @ change - bend)
+        length = step_length(derivative_at, negative_gradient @ change - l1_change)
         size = (change @ design.gram @ change) ** 0.5
-        done = ~(size > reach * (len(start) / band) ** 0.5)  # the smoothing moves the solution by about as much
+        done = ~(size > bandwidth * (len(start) / band) ** 0.5)  # the smoothing moves the solution by about as much
         return _Near(theta + length * change, residuals - length * moves, root, steps + 1, done)
 
     first = _Near(start, y - design.times(start), design.gram, np.int32(0), np.False_)  # type: ignore[arg-type]

@@ -50,7 +50,7 @@ def by_interior_point(
     xp, design, eps = namespace(delta, start.theta), design.explicit(), np.finfo(start.theta.dtype).eps
 
     def solve(last: Solution, delta: Array, wanted: Flag) -> Solution:
-        found = interior.minimise(design, objective.bent_at(delta), last.theta, max_iter, wanted)
+        found = interior.minimise(design, objective.with_delta(delta), last.theta, max_iter, wanted)
         return found._replace(n_iter=last.n_iter + found.n_iter)
 
     if ratio is None:

@@ -73,8 +73,8 @@ def scaled(sample: Sample, regulariser: Regulariser, on_host: bool, has_gram: bo
 def in_row_space(data: Scaled) -> tuple[Scaled, Callable[[Array], Array]]:
     """Ridge's solution is a combination of the rows. So wide data becomes n columns, with a map back to θ."""
     xp, weights, columns = namespace(data.y), data.design.weights, data.design.take(slice(None))
-    stretch = data.used[1:] / xp.where(data.used[1:], data.l2[1:], 1) ** 0.5
-    basis, triangle = xp.linalg.qr(columns[1:] * stretch[:, None] * (weights > 0))
+    ridge_scale = data.used[1:] / xp.where(data.used[1:], data.l2[1:], 1) ** 0.5
+    basis, triangle = xp.linalg.qr(columns[1:] * ridge_scale[:, None] * (weights > 0))
     sizes = (triangle**2 @ weights) ** 0.5
     used = sizes > data.noise[0] * sizes.max()
     inverse = used / xp.where(used, sizes, 1)
@@ -82,7 +82,7 @@ def in_row_space(data: Scaled) -> tuple[Scaled, Callable[[Array], Array]]:
     design, l2 = replace(design, gram=design.weighted_gram(weights)), _with_first(0, inverse**2)
     noise = xp.full_like(l2, data.noise[0])
     reduced = Scaled(design, data.y, data.unit, 0 * l2, l2, xp.concatenate([data.used[:1], used]), noise)
-    return reduced, lambda theta: xp.concatenate([theta[:1], stretch * (basis @ (theta[1:] * inverse))])
+    return reduced, lambda theta: xp.concatenate([theta[:1], ridge_scale * (basis @ (theta[1:] * inverse))])
 
 
 def _with_first(first: Any, rest: Array) -> Array:

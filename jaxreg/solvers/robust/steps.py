@@ -17,8 +17,8 @@ class _State(NamedTuple):
     done: Flag
 
 
-def lasso_step(hessian: Array, downhill: Array, l1: Array, theta: Array) -> tuple[Array, Flag]:
-    """The d that minimises dᵀ·hessian·d/2 − downhillᵀd + Σ l1·|θ + d|, and whether it was reached.
+def lasso_step(hessian: Array, negative_gradient: Array, l1: Array, theta: Array) -> tuple[Array, Flag]:
+    """The d that minimises dᵀ·hessian·d/2 − negative_gradientᵀd + Σ l1·|θ + d|, and whether it was reached.
 
     Each turn solves for the coefficients that may move, and goes as far as none changes sign. On arriving it
     frees all that break their optimality condition.
@@ -26,14 +26,14 @@ def lasso_step(hessian: Array, downhill: Array, l1: Array, theta: Array) -> tupl
     xp, eps = namespace(hessian, theta), np.finfo(theta.dtype).eps
 
     def freed(change: Array, signs: Array) -> Array:
-        correlation = downhill - hessian @ change
+        correlation = negative_gradient - hessian @ change
         breaks = absolute(correlation) > l1 * (1 + 16 * eps)
         return xp.where(signs == 0, xp.sign(correlation) * breaks, signs)
 
     def turn(state: _State) -> _State:
         change, signs, steps, _ = state
         moves, point = (signs != 0) | (l1 == 0), theta + change
-        move = solve_among(hessian, moves, downhill - hessian @ change - l1 * signs)
+        move = solve_among(hessian, moves, negative_gradient - hessian @ change - l1 * signs)
         crosses = (l1 > 0) & (signs * (point + move) < 0)
         lengths = xp.where(crosses, -point / xp.where(crosses, move, 1), 1)
         stops = crosses & (lengths <= (length := lengths.min()))
@@ -59,20 +59,20 @@ def solve_among(matrix: Array, chosen: Array, rhs: Array) -> Array:
     return solution
 
 
-def step_length(slope: Callable[[Array], Array], fall: Array) -> Array:
-    """1, or less if that overshoots: for a convex function of the length, whose `slope` at 0 is −`fall`.
+def step_length(derivative_at: Callable[[Array], Array], descent_rate: Array) -> Array:
+    """1, or less if that overshoots: for a convex function of the length whose `derivative_at` at 0 is −`descent_rate`.
 
-    It goes by slopes, since the value of a robust loss is mostly that of its outliers, and hides small changes.
+    It goes by derivatives, since the value of a robust loss is mostly that of its outliers, and hides small changes.
     """
-    xp = namespace(fall)
+    xp = namespace(descent_rate)
 
     def shorten(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        length, rise, tries = state
-        length = length * xp.clip(fall / (fall + rise), 0.1, 1)
-        return length, slope(length), tries + 1
+        length, derivative, tries = state
+        length = length * xp.clip(descent_rate / (descent_rate + derivative), 0.1, 1)
+        return length, derivative_at(length), tries + 1
 
     def overshoots(state: tuple[Array, Array, Array]) -> Array:
-        return (state[2] == 0) | ((state[1] > fall / 3) & (fall > 0) & (state[2] < 20))
+        return (state[2] == 0) | ((state[1] > descent_rate / 3) & (descent_rate > 0) & (state[2] < 20))
 
-    fall = xp.maximum(fall, np.finfo(fall.dtype).tiny)
-    return while_loop(overshoots, shorten, (xp.ones_like(fall), 0 * fall, np.int32(0)))[0]  # type: ignore[arg-type]
+    descent_rate = xp.maximum(descent_rate, np.finfo(descent_rate.dtype).tiny)
+    return while_loop(overshoots, shorten, (xp.ones_like(descent_rate), 0 * descent_rate, np.int32(0)))[0]  # type: ignore[arg-type]

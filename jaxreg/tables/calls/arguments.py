@@ -10,8 +10,9 @@ from jaxreg.checks.labels import FeatureNames, as_frame, labelled, require_align
 from jaxreg.checks.options import require_flag
 from jaxreg.checks.splits import read_folds
 from jaxreg.core.arrays import is_traced
+from jaxreg.statistics.clusters import is_list_of_ways
 from jaxreg.tables.calls import FOR_EACH_ROW, are_names
-from jaxreg.tables.calls.columns import spread_options
+from jaxreg.tables.calls.columns import options_by_feature
 from jaxreg.tables.calls.reading import read_frame, read_targets
 from jaxreg.tables.sources.frames import Frame
 
@@ -20,9 +21,9 @@ _MAY_BE_TRACED = ("y", "sample_weight", "lam", "lams", "l1_ratio", "q")
 
 
 def as_arrays(given: Arguments, parameters: Collection[str]) -> Arguments:
-    """The design matrix carries its encoding with the names of its columns, which every result keeps.
+    """The `given` arguments of a function that takes these `parameters`, with a design matrix as X.
 
-    `parameters` are those that the function takes.
+    That matrix carries its encoding with the names of its columns, which every result keeps.
     """
     given, formula = dict(given), given["X"] if isinstance(given["X"], str) else None
     table = given["X"] if formula is None else given.pop("y", None)
@@ -60,7 +61,7 @@ def as_arrays(given: Arguments, parameters: Collection[str]) -> Arguments:
         else:
             _drop_rows(given, training.complete)
     columns = None if formula else [name for name in frame.header.names if name not in reserved]
-    given |= spread_options(given, training.encoding, columns)
+    given |= options_by_feature(given, training.encoding, columns)
     if "terms" in parameters and given.get("terms") is None:
         given["terms"] = training.encoding.terms()
     return given | {"X": labelled(X, names)}
@@ -91,19 +92,17 @@ def _take_named_columns(given: Arguments, frame: Frame) -> list[str]:
     return taken
 
 
-def _is_several(clusters: Any) -> bool:
-    return isinstance(clusters, list | tuple) and len(clusters) > 0 and np.ndim(clusters[0]) == 1
-
-
 def _require_aligned(table: Any, given: Arguments) -> None:
     by_row: Arguments = {name: given.get(name) for name in ("y", *FOR_EACH_ROW, "folds")}
-    if _is_several(clusters := by_row["clusters"]):
+    if is_list_of_ways(clusters := by_row["clusters"]):
         by_row |= {f"clusters[{at}]": each for at, each in enumerate(clusters)}
     columns = {f"X[{name!r}]": each for name, each in table.items()} if isinstance(table, Mapping) else {"X": table}
     require_aligned(**columns, **by_row)
 
 
 def _drop_rows(given: Arguments, kept: np.ndarray) -> None:
+    """From each option that has a value for every row. Row numbers in (train, test) pairs are counted afresh."""
+
     def of_kept(values: Any, name: str) -> Any:
         if (frame := as_frame(values, name)) is not None and frame.shape[:1] == kept.shape:
             # It stays in its own library: NumPy would round a column of whole numbers with a gap in it to floats.
@@ -116,7 +115,7 @@ def _drop_rows(given: Arguments, kept: np.ndarray) -> None:
 
     for name in FOR_EACH_ROW:
         if (values := given.get(name)) is not None:
-            several = name == "clusters" and _is_several(values)
+            several = name == "clusters" and is_list_of_ways(values)
             given[name] = [of_kept(each, name) for each in values] if several else of_kept(values, name)
     for name in ("folds", "cv"):
         folds = given.get(name)

@@ -12,20 +12,22 @@ from jaxreg.tables.messages import counted, listed
 from jaxreg.tables.sources.names import normalised
 
 
-def spread_options(given: dict[str, Any], encoding: Encoding, columns: list[str] | None) -> dict[str, Any]:
+def options_by_feature(given: dict[str, Any], encoding: Encoding, columns: list[str] | None) -> dict[str, Any]:
     """`columns` are those of a frame, for values that go by position. None for a formula."""
-    spread, options = _Spread(encoding, columns), {}
+    by_feature, options = _ByFeature(encoding, columns), {}
     for name in ("penalty_factor", "standardize"):
         if given.get(name) is not None:
-            options[name] = spread(given[name], name)
+            options[name] = by_feature(given[name], name)
     if isinstance(bounds := given.get("bounds"), tuple | list):
-        options["bounds"] = tuple(spread(each, "bounds") for each in bounds)
+        options["bounds"] = tuple(by_feature(each, "bounds") for each in bounds)
     if hasattr(penalty := given.get("penalty"), "with_labels"):
-        options["penalty"] = given["penalty"].with_labels(spread.groups(getattr(penalty, "labels", None)))
+        options["penalty"] = given["penalty"].with_labels(by_feature.groups(getattr(penalty, "labels", None)))
     return options
 
 
-class _Spread:
+class _ByFeature:
+    """Gives each feature the value of its column or its term."""
+
     def __init__(self, encoding: Encoding, columns: list[str] | None) -> None:
         self._features, self._columns = list(encoding.features()), columns
         self._terms = list(dict.fromkeys(feature.term for feature in self._features))
@@ -54,9 +56,11 @@ class _Spread:
 
     def groups(self, labels: Any) -> list[int]:
         """A number for each feature's group. A term that has no label is a group of its own."""
-        spread = {} if labels is None else self(labels, "the penalty's labels")
+        by_feature = {} if labels is None else self(labels, "the penalty's labels")
         by_name = (
-            spread if isinstance(spread, dict) else dict(zip((x.name for x in self._features), spread, strict=True))
+            by_feature
+            if isinstance(by_feature, dict)
+            else dict(zip((x.name for x in self._features), by_feature, strict=True))
         )
         keys = [(True, by_name[x.name]) if x.name in by_name else (False, x.term) for x in self._features]
         numbers: dict[Any, int] = {}

@@ -53,7 +53,7 @@ def read_frame(frame: Frame, formula: str | None, reserved: list[str], weights: 
     return training
 
 
-def read_rows(encoding: Encoding, table: Any) -> Any:
+def design_of(encoding: Encoding, table: Any) -> Any:
     """The design matrix of new rows, with a warning for each thing that had to be assumed."""
     rows = NewRows(encoding)
     with _without_options():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from jaxreg.tables.cells.text import has_text_form
 from jaxreg.tables.options import Values
 from jaxreg.tables.sources.names import Header
 
@@ -28,7 +29,7 @@ def cleared(cells: pl.DataFrame, codes: dict[str, tuple[str, ...]]) -> pl.DataFr
 
 def without(column: pl.Series, codes: Sequence[str]) -> pl.Series:
     """The column with null in place of the codes."""
-    if not codes or column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+    if not codes or not has_text_form(column):
         return column
     cell = pl.first()
     if column.dtype == pl.Float64:
@@ -39,4 +40,5 @@ def without(column: pl.Series, codes: Sequence[str]) -> pl.Series:
 
 
 def as_numbers(texts: Sequence[str]) -> list[float]:
+    """Those of the texts that are numbers."""
     return pl.Series(texts, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list()

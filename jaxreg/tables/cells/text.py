@@ -12,9 +12,13 @@ _NO_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 _NO_NUMBER = sorted({text.lower() for text in _NO_TEXT} | {"none", "nat", ".", "-"})
 
 
+def has_text_form(column: pl.Series) -> bool:
+    return not column.dtype.is_nested() and column.dtype not in (pl.Binary, pl.Object, pl.Duration)
+
+
 def as_text(column: pl.Series, advice: str = "convert it to numbers or text") -> pl.Series:
     """The cells as strings. `advice` ends the error for a type that has no such form."""
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+    if not has_text_form(column):
         raise ValueError(f"column {column.name!r} has the type {column.dtype}; {advice}")
     return column.cast(pl.String)
 

@@ -148,14 +148,11 @@ def evaluate(expression: Expression, columns: Mapping[str, Value], learn: bool =
         value = _UFUNCS[step.function](*arguments) if step.function in _UFUNCS else _stateful(step, arguments[0], learn)
         if not (finite := np.isfinite(value)).all():
             row = np.argmin(np.atleast_2d(finite).all(axis=0))
-            values = (f"{x} = {columns[x][row]:g}" for x in columns_in(expression) if not is_category(columns[x]))
+            numbers = (x for x in columns_in(expression) if not isinstance(columns[x], Levels))
+            values = (f"{x} = {columns[x][row]:g}" for x in numbers)
             raise ValueError(f"it is not a finite number where {listed(values)}")
         stack.append(Levels(value.astype(int), _TRUTH) if step.function in _CONDITIONS else value)
     return stack[0]
-
-
-def is_category(value: Value) -> bool:
-    return isinstance(value, Levels)
 
 
 def as_numbers(value: Value) -> np.ndarray:
@@ -176,6 +173,7 @@ def _among(value: Value, levels: list[str], learn: bool) -> Levels:
 
 
 def _stateful(step: Step, x: np.ndarray, learn: bool) -> np.ndarray:
+    """formulaic's function of that name. With `learn`, what it takes from x is written into `step.state`."""
     from formulaic.transforms import TRANSFORMS
 
     options: dict[str, Any] = step.options | ({"extrapolation": "extend"} if step.function == "bs" else {})
@@ -183,10 +181,8 @@ def _stateful(step: Step, x: np.ndarray, learn: bool) -> np.ndarray:
         raise ValueError("the degree must be less than the number of different values")
     if knots := options.get("knots"):  # formulaic's bs takes them on trust
         options["knots"] = knots = sorted(knots)
-        low, high = (
-            options.get("lower_bound", x.min(initial=np.inf)),
-            options.get("upper_bound", x.max(initial=-np.inf)),
-        )
+        low = options.get("lower_bound", x.min(initial=np.inf))
+        high = options.get("upper_bound", x.max(initial=-np.inf))
         if learn and not low <= knots[0] <= knots[-1] <= high:
             raise ValueError(f"the knots must lie between the bounds, {low:g} and {high:g}")
     if not learn and not step.state and not options.get("raw"):

@@ -1,15 +1,14 @@
 """Whether the first row of a text file names the columns, and what to call them if it does not."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxreg.tables.messages import counted
+from jaxreg.tables.sources.layout import NUMBER
 from jaxreg.tables.sources.names import normalised
 
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _GAPS = {"", "na", "n/a", "nan", "null", "?"}
 _LONG_RUN = 8  # a row of data seldom has this many numbers in order
 
@@ -22,6 +21,7 @@ class TrainingHeader(NamedTuple):
     header: bool
 
     def has_header(self, first_row: Sequence[str]) -> bool | None:
+        """Whether a new file has a header, as far as training can tell. None leaves it to the file's own rows."""
         if not self.columns or {x.casefold() for x in self.columns} & {normalised(x).casefold() for x in first_row}:
             return True
         return None if self.header else False
@@ -73,11 +73,11 @@ def could_be_names(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _shape(cell: str) -> str:
-    return _NUMBER.sub("0", cell.strip())
+    return NUMBER.sub("0", cell.strip())
 
 
 def _value(cell: str) -> float | None:
     try:
-        return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell.strip()) else None
+        return float(cell.replace(",", ".")) if NUMBER.fullmatch(cell.strip()) else None
     except ValueError:
         return None

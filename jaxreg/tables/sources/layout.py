@@ -14,7 +14,7 @@ from jaxreg.tables.messages import option
 Record = tuple[int, list[str]]  # the line that a row ends on, and its fields
 
 _SEPARATORS = ",;\t|"
-_NUMERIC = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")  # loosely, since the decimal mark is not yet known
 
 
 class Layout(NamedTuple):
@@ -24,6 +24,7 @@ class Layout(NamedTuple):
 
 
 def records(text: str, separator: str, lines_before: int = 0, *, strict: bool = True) -> Iterator[Record]:
+    """The rows of a text that starts after `lines_before`. If `strict`, a stray quotation mark is an error."""
     lines: Iterator[str] = io.StringIO(text, newline=None)
     lines = map(str.strip, lines) if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -88,7 +89,7 @@ def _filled(fields: list[str]) -> int:
 
 
 def _numbers(fields: list[str]) -> int:
-    return sum(bool(_NUMERIC.fullmatch(field)) for field in fields)
+    return sum(bool(NUMBER.fullmatch(field.strip())) for field in fields)
 
 
 def _usual_width(rows: list[list[str]]) -> int:

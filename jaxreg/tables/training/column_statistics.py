@@ -65,14 +65,9 @@ class ColumnStatistics:
             reasons = listed(f"{name}: {reason}" for name, reason in left_out.items())
             raise ValueError(f"no column is left to predict {target!r} from" + (reasons and f" ({reasons})"))
         numbers, categories = self.columns(names)
+        categories = list(map(self._with_common_reference, categories))
         try:
-            return Encoding(
-                numbers,
-                list(map(self._with_common_reference, categories)),
-                self.scanner.options.degree,
-                None,
-                intercept,
-            )
+            return Encoding(numbers, categories, self.scanner.options.degree, intercept=intercept)
         except ValueError as error:  # too many features. A model file can raise this too, where the advice is no use
             raise ValueError(f"{error}. {how_to_get_fewer_features()}") from None
 
@@ -126,11 +121,8 @@ class ColumnStatistics:
                 raise ValueError(f"column {name!r} has more levels than the limit of {MAX_FEATURES:,} features")
             return None
         with_value = self.n_rows - (rows[codes[None]] if None in codes else 0)
-        if (
-            distinct != self.n_rows
-            and distinct <= max(with_value / 2, FEW_LEVELS)
-            and not self.scanner.overflowed(name)
-        ):
+        levels_repeat = distinct != self.n_rows and distinct <= max(with_value / 2, FEW_LEVELS)
+        if levels_repeat and not self.scanner.overflowed(name):
             return None
         count = f"over {MAX_LEVELS:,}" if self.scanner.overflowed(name) else f"{distinct:,}"
         if self.scanner.roles.asks and look_like_numbers(islice(codes, MAX_LEVELS)):

@@ -31,6 +31,7 @@ class Roles:
 
 
 def assign_roles(table: Table, options: DataOptions, asks: bool = True) -> Roles:
+    """From the options and the first rows. Raises ValueError if the options conflict, or name no column."""
     header = table.header
     target, weights, order_by, group = (
         None if name is None else header.find(name)

@@ -116,6 +116,7 @@ class Scanner:
             levels, positions = self._levels(cells.get_column(roles.group))
             if roles.group not in roles.letter_case:
                 require_one_case(roles.group, levels)
+            # Groups are ordered by a hash of their name. An odd multiplier from the seed permutes those hashes.
             shuffle = 1 + 2 * zlib.crc32(bytes(str(self.options.seed), "ascii")) * bool(self.options.seed)
             raw[KEY] = np.array([zlib.crc32(repr(text).encode()) * shuffle % 2**32 for text in levels])[positions]
 

@@ -78,6 +78,7 @@ class WholeTable(TrainingTable):
         self._left_out: dict[str, str] = {}
 
     def first_pass(self) -> Iterator[np.ndarray]:
+        """Read all the rows and settle the encoding. It yields no block, since none is given up."""
         raw, complete = self._read(), None
         self._count(raw)
         if self.parsed:
@@ -125,7 +126,7 @@ class WholeTable(TrainingTable):
 
     def _count(self, raw: np.ndarray) -> None:
         self.statistics = ColumnStatistics(self.scanner)
-        self.statistics.add(_counted(raw))
+        self.statistics.add(_of_positive_weight(raw))
         self._require_rows()
 
     def _complete_rows(self, raw: np.ndarray, parsed: "ParsedFormula") -> np.ndarray:
@@ -169,7 +170,7 @@ class WholeTable(TrainingTable):
 
         self.targets = learning.targets_of(parsed, self._columns(self.raw, parsed.target_columns), True)
         self.raw[TARGET] = self.targets[0]
-        (numbers, categories), raw = self.statistics.columns(parsed.feature_columns), _counted(self.raw)
+        (numbers, categories), raw = self.statistics.columns(parsed.feature_columns), _of_positive_weight(self.raw)
         values = self._columns(raw, parsed.feature_columns)
         for category in categories:
             position = {level: at for at, level in enumerate(category.levels)}
@@ -179,7 +180,7 @@ class WholeTable(TrainingTable):
         return Encoding(numbers, categories, 1, formula)
 
 
-def _counted(raw: np.ndarray) -> np.ndarray:
+def _of_positive_weight(raw: np.ndarray) -> np.ndarray:
     return raw if raw[WEIGHT].all() else raw.compress(raw[WEIGHT] > 0, axis=1)
 
 
