@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,14 +6,17 @@ import pytest
 
 # Test workers fill the cores already, and BLAS threads that wait for a busy core slow QR a hundredfold.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Compiling is most of the suite's time. To compile as users do, set XLA_FLAGS to an empty string, as .ci/run does for
+# the tests marked `optimised`.
 _QUICK_TO_COMPILE = (
-    # For the same reason, XLA gains nothing by splitting a program to compile its parts on several threads.
+    # With the cores full, XLA gains nothing by splitting a program to compile its parts on several threads.
     "--xla_cpu_parallel_codegen_split_count=1",
-    # Compiling is most of the suite's time, and jax 0.10's older code generator halves it. jax 0.12 ignores this, and
-    # so tests the default one. To do that on 0.10, set XLA_FLAGS to an empty string.
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+    # Simpler code generators. The first halves the time on jax 0.10, and the second takes a sixth off it on 0.12.
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_tiled_emitter=true",
 )
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
+# JAX's caches keep millions of objects alive, which each full collection would walk again.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,7 @@ from problems import HARD_DESIGNS, hard
 import jaxreg
 from jaxreg import Status
 
-pytestmark = pytest.mark.optimised
-
-pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.JaxregWarning")
+pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::jaxreg.JaxregWarning")]
 
 FITS = {
     "elastic_net": jaxreg.elastic_net,

@@ -57,7 +57,7 @@ def test_path(shape, method, fit_intercept):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("l1_ratio", "folds"), [(1.0, 3), (0.0, 3), (0.0, "loo")])
-def test_cross_validation_matches_dense(shape, l1_ratio, folds):
+def test_cross_validation_matches_dense(shape, lam, l1_ratio, folds):
     X, y = problem(*shape)
     stored, dense = (
         jaxreg.cross_validate(each, y, 10, l1_ratio, folds, tol=1e-12) for each in (sparse.csr_array(X), X)
@@ -94,14 +94,15 @@ def test_nan_is_named():
         jaxreg.ols(sparse.csr_array(X), y)
 
 
-@pytest.mark.parametrize("shape", [(400_000, 500), (1000, 200_000)])
+@pytest.mark.parametrize(("shape", "lam"), [((400_000, 500), 0.005), ((1000, 200_000), 0.1)], ids=["tall", "wide"])
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
-def test_never_made_dense(shape, l1_ratio):
+def test_never_made_dense(shape, lam, l1_ratio):
     rng = np.random.default_rng(0)
     X = sparse.random_array(shape, density=2e-3, format="csr", random_state=rng)
     y = X @ (rng.random(shape[1]) < 0.02) + 0.01 * rng.standard_normal(shape[0])
     tracemalloc.start()
-    jaxreg.elastic_net(X, y, 0.005, l1_ratio).predict(X)
+    (fit := jaxreg.elastic_net(X, y, lam, l1_ratio)).predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * shape[0] * shape[1] / 10
+    assert np.count_nonzero(fit.coef) >= min(shape) / 100

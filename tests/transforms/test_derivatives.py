@@ -13,14 +13,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridWarning")
 SHAPES = [(30, 6), (12, 20)]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_to_compile():
-    """These programs take far longer to compile than to run."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 @pytest.fixture(autouse=True)
 def float64():
     with jax.enable_x64(True):

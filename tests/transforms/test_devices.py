@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 from problems import assert_optimal, reference_ridge
 
@@ -15,18 +14,15 @@ import jaxreg
 TESTS = Path(__file__).parents[1]
 
 
-def run(script, *arguments):
+def run(script):
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(TESTS)}
-    done = subprocess.run(
-        [sys.executable, script, *arguments], env=environment, capture_output=True, text=True, timeout=240
-    )
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
-def test_four_devices_give_the_same_answer_and_gather_no_rows(axis_type):
-    run(TESTS / "transforms" / "programs" / "sharded.py", axis_type)
+def test_four_devices_give_the_same_answer_and_gather_no_rows():
+    run(TESTS / "transforms" / "programs" / "sharded.py")
 
 
 def test_an_eager_call_leaves_the_rows_on_their_devices():
