@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.core.arrays import Array, namespace, stop_gradient
-from jaxreg.data.rows import Rows, RowVector, mean_of
-from jaxreg.data.sums import sums_about
+from jaxreg.core.arrays import Array, namespace
+from jaxreg.data.rows import Rows, RowVector
+from jaxreg.data.sums import device_origin, sums_about
 from jaxreg.stored import stored
 
 
@@ -85,8 +85,7 @@ def least_variance(dtype: Any) -> float:
 def measure(rows: Rows, diagonal: bool = False) -> Moments:
     """One pass over the rows, in their own array library. With `diagonal`, nothing is p×p."""
     if not rows.on_host:
-        X, y, weights = stop_gradient((rows.X, rows.y, rows.weights))
-        return _measure_about(rows, RowVector(mean_of(X, weights), mean_of(y, weights)), diagonal)
+        return _measure_about(rows, device_origin(rows), diagonal)
     moments = _measure_about(rows, rows.origin(), diagonal)
     # The origin comes from a sample of the rows, which odd weights or a periodic order can mislead.
     if np.count_nonzero(np.concatenate([moments.offset.x, moments.offset.y]) ** 2 > 16 * moments.variance):

@@ -3,7 +3,8 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,14 @@ import numpy as np
 from jax import lax
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, jvp_of_moving, namespace
+from jaxreg.core.arrays import Array, jvp_of_moving, namespace, stop_gradient
 from jaxreg.core.control import sharing_work
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import gram_of
 from jaxreg.data import tiles
-from jaxreg.data.rows import Rows, RowVector, column_sums
+from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of
 
+T = TypeVar("T")
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
 _LEAF_ROWS, _SHORT_ROWS = 4096, 32
@@ -95,24 +97,55 @@ def _sums_by_tiles(span: Rows, origin: RowVector) -> Sums:
     return x, y, tiles.mirrored(np.asarray(lower)), xy, yy
 
 
-def _suits_chunks(rows: Rows, diagonal: bool) -> bool:
-    return not diagonal and len(rows.y) >= 4 * _chunk_size(rows)
+def _suits_chunks(rows: Rows, diagonal: bool = False) -> bool:
+    return not diagonal and len(rows.y) >= max(4 * rows.block_size, 2 * _leaf_size(rows))
 
 
-def _chunk_size(rows: Rows) -> int:
-    return 4 * rows.block_size
+def _over_chunks(function: Callable[[Rows], T], rows: Rows) -> T:
+    """The sum of `function` over chunks that stay in a CPU's cache, and over its first axis, which is of leaves."""
+    n, count = len(rows.y), max(math.ceil(len(rows.y) / (4 * rows.block_size)), 2)
+    leaves = math.ceil(n / (count * _leaf_size(rows)))
+    size = leaves * math.ceil(n / (count * leaves))
+
+    def of_chunk(start: Array) -> T:
+        # The last slice is moved back to fit, and the rows that it repeats get no weight.
+        chunk = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
+        is_new = (jnp.arange(size) >= start + size - n).astype(chunk.y.dtype)
+        chunk = replace(chunk, weights=is_new if chunk.weights is None else is_new * chunk.weights)
+        return function(jax.tree.map(lambda a: a.reshape(leaves, -1, *a.shape[1:]), chunk))
+
+    return jax.tree.map(lambda each: each.sum((0, 1)), lax.map(of_chunk, jnp.arange(count) * size))
+
+
+def device_origin(rows: Rows) -> RowVector:
+    """The weighted means, without derivatives."""
+    rows = stop_gradient(rows)
+
+    def at_once(rows: Rows) -> RowVector:
+        return RowVector(mean_of(rows.X, rows.weights), mean_of(rows.y, rows.weights))
+
+    def by_chunks(rows: Rows) -> RowVector:  # or XLA writes out a weighted copy of X
+        assert rows.weights is not None
+        anchor, total = rows.X[rows.weights.argmax()], jnp.maximum(rows.weights.sum(), jnp.finfo(rows.y.dtype).tiny)
+        moved = _over_chunks(lambda chunk: jnp.einsum("lm,lmp->lp", chunk.weights, chunk.X - anchor), rows)
+        return RowVector(anchor + moved / total, mean_of(rows.y, rows.weights))
+
+    if rows.weights is None or not _suits_chunks(rows):
+        return at_once(rows)
+    return lax.platform_dependent(rows, cpu=by_chunks, default=at_once)
 
 
 @jax.custom_jvp
 def _sums_by_chunks(rows: Rows, origin: RowVector) -> Sums:
     def chunk_by_chunk(rows: Rows, origin: RowVector) -> Sums:
-        n, size = len(rows.y), _chunk_size(rows)
+        def of_leaves(chunk: Rows) -> Sums:
+            # A column of ones gives the sums with the products. y stays apart, so that a `vmap` over it shares XᵀX.
+            root = jnp.sqrt(jnp.asarray(chunk.weights))[..., None]
+            X, y = jnp.concatenate([chunk.X - origin.x, jnp.ones_like(root)], -1) * root, (chunk.y - origin.y) * root
+            return X.mT @ X, y.mT @ X, (y * y).sum(1)
 
-        def of_chunk(start: Array) -> Sums:
-            return _sums_at_once(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows), origin)
-
-        sums = lax.map(of_chunk, jnp.arange(0, n - size + 1, size))
-        return _with_rest(sums, _sums_at_once(rows.take(slice(n - n % size, None)), origin))
+        xx, yx, yy = _over_chunks(of_leaves, rows)
+        return xx[-1, :-1], yx[:, -1], xx[:-1, :-1], yx[:, :-1].T, yy
 
     return lax.platform_dependent(rows, origin, cpu=chunk_by_chunk, default=_sums_lane_by_lane)
 
@@ -152,10 +185,6 @@ def _suits_leaves(rows: Rows) -> bool:
 
 def _leaf_size(rows: Rows) -> int:
     return max(_LEAF_ROWS, 4 * rows.X.shape[1])
-
-
-def _with_rest(stacked: Sums, rest: Sums) -> Sums:
-    return tuple(each.sum(0) + last for each, last in zip(stacked, rest, strict=True))
 
 
 def _sums(block: Rows, diagonal: bool) -> Sums:
