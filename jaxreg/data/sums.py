@@ -69,7 +69,7 @@ def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
         if span.weights is not None:
             block[:, -1] = 1
             block *= np.sqrt(span.weights[part])[:, None]
-        total += block.T @ block
+        total = total + block.T @ block if start else block.T @ block
     return total[-1, :p], total[-1, p:-1], total[:p, :p].copy(), total[:p, p:-1], total.diagonal()[p:-1].copy()
 
 

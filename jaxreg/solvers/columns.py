@@ -1,8 +1,10 @@
 """The scaled columns of a sample whose Gram matrix is not built: wide data, or a very sparse answer."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from operator import iadd
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from jaxreg.core.arrays import Array, Matrix, Number, absolute, in_jax, namespac
 from jaxreg.core.linalg import gram_of
 from jaxreg.core.threads import MOST_SIDE, in_threads
 from jaxreg.data.inputs import require_square_fits
-from jaxreg.data.rows import RowVector
+from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
@@ -50,6 +52,11 @@ def scattered(values: Array, index: Array, p: int) -> Array:
     whole = np.zeros(p, values.dtype)
     whole[index] = values
     return whole
+
+
+def _added(parts: Iterable[Array]) -> Array:
+    """In the place of the first."""
+    return functools.reduce(iadd, parts)
 
 
 class Columns:
@@ -107,11 +114,12 @@ class Columns:
             return jax.vmap(self.operator.correlate)(values)
         rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
         size = len(self.row_weights) if rows.is_read_in_place(self._origin) else rows.block_size
-        blocks = enumerate(rows.blocks(self._origin, size))
-        products = (values[:, i * size : (i + 1) * size] @ block.X for i, block in blocks)
-        total = next(products)
-        for product in products:
-            total += product
+
+        def of_span(span: Rows, first: int) -> Array:
+            own, blocks = values[:, first : first + len(span.y)], enumerate(span.blocks(self._origin, size))
+            return _added(own[:, i * size : (i + 1) * size] @ block.X for i, block in blocks)
+
+        total = _added(rows.in_spans(of_span))
         total -= values.sum(axis=1, keepdims=True) * self._mean
         total *= 1 / self.scale
         return total
@@ -166,7 +174,7 @@ class Columns:
                 kernel += block @ block.T
             return kernel
 
-        return functools.reduce(lambda a, b: a + b, in_threads(of_span, range(0, p, length), spans))
+        return _added(in_threads(of_span, range(0, p, length), spans))
 
     @cached_property
     def operator(self) -> DenseColumns | SparseColumns:
