@@ -108,8 +108,8 @@ def _every_term_is_accurate(sample: Sample, z: Array, error: Array) -> bool:
     smallest = error / _TERM_ERROR * size.max(axis=1)
     if np.count_nonzero((size < smallest[:, None]) & sample.varies):
         return False
-    # The 1 stands for the rounding of the means themselves.
-    return not np.count_nonzero(abs(sample.moments.y_mean - z @ means) < smallest * (1 + means @ means) ** 0.5)
+    of_means = np.finfo(z.dtype).eps / _TERM_ERROR * sample.moments.yy**0.5  # they are rounded too
+    return not np.count_nonzero(abs(sample.moments.y_mean - z @ means) < smallest * (means @ means) ** 0.5 + of_means)
 
 
 def _by_cholesky(sample: Sample, l2: Array, most_amplification: float) -> tuple[Solved, Array]:
