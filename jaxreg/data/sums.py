@@ -22,7 +22,7 @@ from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of
 T = TypeVar("T")
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
-_LEAF_ROWS, _SHORT_ROWS = 4096, 32
+_LEAF_ROWS = 4096
 _NARROW, _FEW_TARGETS, _LONG = 128, 24, 700_000  # tiles pay up to these p and k, and from this many numbers in X
 
 
@@ -44,10 +44,7 @@ def _host_reduction(rows: Rows, origin: RowVector, diagonal: bool) -> Callable[[
     if n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and tiles.are_quick():
         return _sums_by_tiles
     if rows.weights is None and rows.is_read_in_place(origin):
-        if p > 200:  # BLAS then blocks the product itself
-            return functools.partial(_sums_by_blocks, size=n)
-        if p <= _SHORT_ROWS:  # NumPy copies these row by row, which takes longer than the further passes
-            return _sums_by_blocks
+        return functools.partial(_sums_by_blocks, size=n if p > 200 else None)  # BLAS then blocks the product itself
     return _sums_by_one_product if k <= 4 + p // 8 else _sums_by_blocks
 
 
@@ -56,7 +53,7 @@ def _sums_by_blocks(span: Rows, origin: RowVector, size: int | None = None, diag
 
 
 def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
-    """[X, y, 1] times itself holds all the sums, and takes no longer than XᵀX and a pass for each of the others."""
+    """For rows that have to be copied anyway: [X, y, 1] times itself holds all the sums."""
     (n, p), size = span.X.shape, span.block_size
     buffer = np.ones(
         (min(size, n), p + span.y.shape[1] + 1), order="F" if span.X.strides[0] < span.X.strides[1] else "C"
@@ -132,7 +129,7 @@ def device_origin(rows: Rows) -> RowVector:
 
     if rows.weights is None or not _suits_chunks(rows):
         return at_once(rows)
-    return lax.platform_dependent(rows, cpu=by_chunks, default=at_once)
+    return lax.platform_dependent(rows, cpu=_lane_by_lane(by_chunks), default=at_once)
 
 
 @jax.custom_jvp
@@ -147,19 +144,19 @@ def _sums_by_chunks(rows: Rows, origin: RowVector) -> Sums:
         xx, yx, yy = _over_chunks(of_leaves, rows)
         return xx[-1, :-1], yx[:, -1], xx[:-1, :-1], yx[:, :-1].T, yy
 
-    return lax.platform_dependent(rows, origin, cpu=chunk_by_chunk, default=_sums_lane_by_lane)
+    return lax.platform_dependent(rows, origin, cpu=_lane_by_lane(chunk_by_chunk), default=_lane_by_lane(_sums_at_once))
 
 
-def _sums_lane_by_lane(rows: Rows, origin: RowVector) -> Sums:
-    """`_sums_at_once`, which under a `vmap` over the weights would make a centred copy of X for every lane."""
+def _lane_by_lane(reduce: Callable[..., T]) -> Callable[..., T]:
+    """`reduce(rows, …)`, which a `vmap` over the weights calls for one lane at a time, to spare copies of X."""
 
-    def one(data: tuple[Array, Array], lane: tuple[Array | None, RowVector]) -> Sums:
-        return _sums_at_once(Rows(*data, lane[0]), lane[1])
+    def one(data: tuple[Array, Array], lane: tuple[Any, ...]) -> T:
+        return reduce(Rows(*data, lane[0]), *lane[1:])
 
-    def in_turn(data: tuple[Array, Array], lanes: Any) -> Sums:
+    def in_turn(data: tuple[Array, Array], lanes: Any) -> T:
         return lax.map(functools.partial(one, data), lanes)
 
-    return sharing_work(one, in_turn, (rows.X, rows.y), (rows.weights, origin))
+    return lambda rows, *rest: sharing_work(one, in_turn, (rows.X, rows.y), (rows.weights, *rest))
 
 
 @functools.partial(_sums_by_chunks.defjvp, symbolic_zeros=True)
