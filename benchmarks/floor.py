@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+# The threads call `np.dot`, since `@` holds the interpreter's lock while it makes a small result.
 _BLOCK_ROWS = 2048
 _TILE_PRODUCTS = 900_000  # below a million multiplications, OpenBLAS on AVX-512 has a quicker kernel
 
@@ -17,7 +18,7 @@ def ways(X: np.ndarray) -> list[Callable[[], np.ndarray]]:
     p, found = X.shape[1], [lambda: X.T @ X]
     if len(X) >= 2 * _BLOCK_ROWS:
         on_threads = partial(_on_threads, ThreadpoolController(), X)
-        found += [partial(on_threads, lambda part: part.T @ part), partial(on_threads, _by_blocks)]
+        found += [partial(on_threads, lambda part: np.dot(part.T, part)), partial(on_threads, _by_blocks)]
         if 1 < p <= 256:
             found.append(partial(on_threads, _by_tiles))
     return found
@@ -30,7 +31,7 @@ def _on_threads(blas: ThreadpoolController, X: np.ndarray, gram: Callable[[np.nd
 
 
 def _by_blocks(X: np.ndarray) -> np.ndarray:
-    return sum(block.T @ block for block in np.array_split(X, -(-len(X) // _BLOCK_ROWS)))
+    return sum(np.dot(block.T, block) for block in np.array_split(X, -(-len(X) // _BLOCK_ROWS)))
 
 
 def _by_tiles(X: np.ndarray) -> np.ndarray:

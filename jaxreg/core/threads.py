@@ -16,6 +16,7 @@ import numpy as np
 T = TypeVar("T")
 
 MOST_SIDE = 600  # beyond this, one product or factorisation is long enough for BLAS's own threads
+MOST_UNSHARED = 500  # numbers in a result, up to which NumPy's `@` keeps the interpreter's lock
 _LEAST_SHARED = 10_000  # numbers in X, below which BLAS keeps to one thread by itself
 _MOST_WIDE = 2**23  # numbers in a wide X, beyond which a product with it is long too
 
@@ -66,6 +67,12 @@ def blas_threads_for(X: Any = None) -> AbstractContextManager[Any]:
     n, p = shape
     makes_short_calls = p <= MOST_SIDE or (n <= MOST_SIDE and n * p <= _MOST_WIDE)
     return one_blas_thread() if makes_short_calls and n * p >= _LEAST_SHARED else nullcontext()
+
+
+def dot(left: Any, right: Any) -> Any:
+    """left @ right, for vectors and matrices. `np.dot` lets other threads run however small the result."""
+    is_contiguous = type(left) is type(right) is np.ndarray and left.flags.forc and right.flags.forc
+    return np.dot(left, right) if is_contiguous else left @ right  # `np.dot` would copy any other
 
 
 def in_threads(function: Callable[[Any], T], parts: Sequence[Any], most: int) -> list[T]:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Flag, Matrix, Number, namespace
 from jaxreg.core.execution import unless_traced
-from jaxreg.core.threads import MOST_SIDE, in_threads
+from jaxreg.core.threads import MOST_SIDE, dot, in_threads
 from jaxreg.stored import stored
 
 T = TypeVar("T")
@@ -165,7 +165,7 @@ class Rows:
 def column_sums(matrix: Array, weights: Array | None) -> Array:
     """weights (n,) @ matrix (n, m), in the form that each library runs fastest."""
     if namespace(matrix, weights) is np:
-        return (_ones(matrix.shape[0]) if weights is None else weights) @ matrix
+        return dot(_ones(matrix.shape[0]) if weights is None else weights, matrix)
     return (matrix if weights is None else weights[:, None] * matrix).sum(0)
 
 

@@ -16,6 +16,7 @@ from jaxreg.core.arrays import Array, jvp_of_moving, namespace, stop_gradient
 from jaxreg.core.control import sharing_work
 from jaxreg.core.execution import precise
 from jaxreg.core.linalg import gram_of
+from jaxreg.core.threads import MOST_UNSHARED, dot
 from jaxreg.data import tiles
 from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
 _LEAF_ROWS = 4096
-_NARROW, _FEW_TARGETS, _LONG = 128, 24, 700_000  # tiles pay up to these p and k, and from this many numbers in X
+_FEW_TARGETS, _LONG = 24, 700_000  # tiles pay up to this k, and from this many numbers in X
 
 
 def sums_about(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
@@ -41,9 +42,11 @@ def _host_reduction(rows: Rows, origin: RowVector, diagonal: bool) -> Callable[[
     (n, p), k = rows.X.shape, rows.y.shape[1]
     if diagonal:
         return functools.partial(_sums_by_blocks, size=max(32, 2**17 // p), diagonal=True)
-    if n * p >= _LONG and p <= _NARROW and k <= _FEW_TARGETS and tiles.are_quick():
+    if n * p >= _LONG and p <= tiles.most_columns() and k <= _FEW_TARGETS:
         return _sums_by_tiles
-    if rows.weights is None and rows.is_read_in_place(origin):
+    # Only on a contiguous copy does a product of few columns let the other threads run: see `dot`.
+    can_be_shared = rows.X.flags.c_contiguous or p * p > MOST_UNSHARED or rows.most_threads == 1
+    if rows.weights is None and rows.is_read_in_place(origin) and can_be_shared:
         return functools.partial(_sums_by_blocks, size=n if p > 200 else None)  # BLAS then blocks the product itself
     return _sums_by_one_product if k <= 4 + p // 8 else _sums_by_blocks
 
@@ -66,7 +69,7 @@ def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
         if span.weights is not None:
             block[:, -1] = 1
             block *= np.sqrt(span.weights[part])[:, None]
-        total = total + block.T @ block if start else block.T @ block
+        total = total + dot(block.T, block) if start else dot(block.T, block)
     return total[-1, :p], total[-1, p:-1], total[:p, :p].copy(), total[:p, p:-1], total.diagonal()[p:-1].copy()
 
 
@@ -192,14 +195,14 @@ def _sums(block: Rows, diagonal: bool) -> Sums:
     elif diagonal:
         xx = np.einsum("ij,ij->j", X, X) if weights is None and xp is np else column_sums(X * X, weights)
     elif weights is None:
-        xx = X.T @ X if xp is np else gram_of(X)
+        xx = dot(X.T, X) if xp is np else gram_of(X)
     elif xp is np:
         root = X * np.sqrt(weights)[:, None]
-        xx = root.T @ root  # BLAS halves the work for a matrix times itself
+        xx = dot(root.T, root)  # BLAS halves the work for a matrix times itself
     else:
         xx = (X.T * weights) @ X  # no √w here: its derivative is NaN at a zero weight
     weighted_y = y if weights is None else y * weights[:, None]
     if y.shape[1] == 1:
         xy, yy = column_sums(X, weighted_y[:, 0]), column_sums(y, weighted_y[:, 0])
         return column_sums(X, weights), weighted_y.sum(0), xx, xy[:, None], yy
-    return column_sums(X, weights), column_sums(y, weights), xx, (weighted_y.T @ X).T, column_sums(y * y, weights)
+    return column_sums(X, weights), column_sums(y, weights), xx, dot(weighted_y.T, X).T, column_sums(y * y, weights)

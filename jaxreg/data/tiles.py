@@ -4,19 +4,25 @@ BLAS gives such a product one thread, and spends much of it on repacking the ope
 small are multiplied where they lie, and several threads can work on them at once.
 """
 
+import functools
+
 import numpy as np
 
 from jaxreg.core.threads import blas_libraries
-from jaxreg.core.threads import in_threads as in_threads
 
 TILE_ROWS = 256
 _TILE_COLUMNS = 12
 _IN_PLACE_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for its AVX-512 code
 
 
-def are_quick() -> bool:
-    """Whether this BLAS multiplies tiles in place. With OpenBLAS's AVX2 code they are slower than one call."""
-    return any(getattr(library, "architecture", None) in _IN_PLACE_KERNELS for library in blas_libraries())
+@functools.cache
+def most_columns() -> int:
+    """The widest matrix for which tiles beat one call: none with OpenBLAS's AVX2 code, which repacks them too."""
+    if not any(getattr(library, "architecture", None) in _IN_PLACE_KERNELS for library in blas_libraries()):
+        return 0
+    # The Xeons before Ice Lake run the same code, but gain from it only on a few columns.
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return 24 if "AVX512_ICL" in extensions.get("not found", ()) else 128
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxreg.checks.labels import is_sparse
 from jaxreg.core.arrays import Array, Matrix, Number, absolute, in_jax, namespace, stop_gradient
 from jaxreg.core.linalg import gram_of
-from jaxreg.core.threads import MOST_SIDE, in_threads
+from jaxreg.core.threads import MOST_SIDE, dot, in_threads
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
@@ -117,7 +117,7 @@ class Columns:
 
         def of_span(span: Rows, first: int) -> Array:
             own, blocks = values[:, first : first + len(span.y)], enumerate(span.blocks(self._origin, size))
-            return _added(own[:, i * size : (i + 1) * size] @ block.X for i, block in blocks)
+            return _added(dot(own[:, i * size : (i + 1) * size], block.X) for i, block in blocks)
 
         total = _added(rows.in_spans(of_span))
         total -= values.sum(axis=1, keepdims=True) * self._mean

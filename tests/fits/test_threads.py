@@ -21,7 +21,7 @@ def two_threads():
 
 @pytest.fixture(params=["tiles", "blocks"])
 def reduction(request, monkeypatch):
-    monkeypatch.setattr(tiles, "are_quick", lambda: request.param == "tiles")
+    monkeypatch.setattr(tiles, "most_columns", lambda: 128 if request.param == "tiles" else 0)
 
 
 def blas_threads():
@@ -46,6 +46,13 @@ def test_long_fit_matches_lstsq(reduction, arrange, weighted):
     for i, target in enumerate((y, y**2)):
         coef, intercept = reference_ridge(X.astype(float), target, 0.01, weights)
         np.testing.assert_allclose(np.r_[fit.coef[i], fit.intercept[i]], np.r_[coef, intercept], rtol=1e-9)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_long_fit_of_few_centred_columns_matches_lstsq(reduction, order):
+    X, y = gaussian(150_001, 5)
+    fit = jaxreg.ols(X := np.asarray(X - X.mean(0), order=order), y)
+    np.testing.assert_allclose(np.r_[fit.coef, fit.intercept], np.r_[reference_ridge(X, y, 0)], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxreg.core.arrays import Array
-from jaxreg.data.tiles import in_threads
+from jaxreg.core.threads import in_threads
 
 T = TypeVar("T")
 

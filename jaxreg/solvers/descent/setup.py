@@ -95,7 +95,8 @@ def set_up(
     if not (batch_size and (rows := stop_gradient(examples))):
         return objective, StepSizes(least, most(largest), 0 * least, full_step, _FADING * isinstance(loss, Quantile))
     # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
-    lengths = typical * (1 + (rows.Z + scales.column_mean) ** 2 @ squared_scale.T)
+    seen = rows.Z if raw_mean is None else rows.Z + scales.column_mean
+    lengths = typical * (1 + seen**2 @ squared_scale.T)
     noise = (rows.row_weights[:, None] * lengths).max() * len(rows.y) / batch_size
     return objective, StepSizes(least, most(typical), noise, full_step)
 

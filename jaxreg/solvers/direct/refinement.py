@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxreg.core.arrays import Array, Flag, Number, absolute
 from jaxreg.core.linalg import solve_factored
+from jaxreg.core.threads import dot
 from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
 
@@ -52,7 +53,7 @@ def plain_sums(rows: Rows, origin: RowVector, coef: Array, intercept: Array) -> 
             residual = -fitted
             residual[:, : block.y.shape[1]] += block.y
             weighted = residual if block.weights is None else residual * block.weights[:, None]
-            sums[:, :-1] += weighted.T @ block.X
+            sums[:, :-1] += dot(weighted.T, block.X)
             sums[:, -1] += weighted.sum(axis=0)
             squares += np.einsum("nm,nm->m", weighted, residual)
         return sums, squares
