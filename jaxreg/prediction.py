@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, absolute, floating_type, is_traced, namespace, stop_gradient
-from jaxreg.core.control import across_lanes
+from jaxreg.core.arrays import Array, absolute, floating_type, is_traced, jvp_of_moving, namespace, stop_gradient
+from jaxreg.core.control import across_lanes, sharing_work
+from jaxreg.core.execution import precise
 from jaxreg.stored import stored
 
 _BLOCK = 2**17  # numbers of X
+_LONG = 2**20  # numbers of X, beyond which a copy does not stay in the cache
 
 
 @stored
@@ -86,8 +88,24 @@ def _predict_in_jax(model: Any, X: jax.Array) -> Array:
 @functools.partial(jax.jit, static_argnums=4)
 def _affine_about(X: Array, origin: Array | None, coef: Array, at_origin: Array, dtype: Any) -> Array:
     """One program: outside `jit`, launching its steps one by one takes a millisecond."""
-    moved = X if origin is None else X.astype(dtype) - origin.astype(dtype)
-    return _affine(moved, jnp.asarray(coef, dtype), jnp.asarray(at_origin, dtype))
+    coef, at_origin = jnp.asarray(coef, dtype), jnp.asarray(at_origin, dtype)
+    if origin is None:
+        return _affine(X, coef, at_origin)
+    moved = X.astype(dtype) - origin.astype(dtype)
+    if coef.ndim == 1 and X.size > _LONG:
+        return _product_of_one(moved, coef) + at_origin
+    return _affine(moved, coef, at_origin)
+
+
+@jax.custom_jvp
+def _product_of_one(moved: Array, coef: Array) -> Array:
+    """moved @ coef. XLA writes `moved` out for a matrix product but not for a sum, which is 2 to 7 times as quick."""
+    return sharing_work(lambda X, coef: (X * coef).sum(1), lambda X, coefs: coefs @ X.T, moved, coef)
+
+
+@functools.partial(_product_of_one.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return jvp_of_moving(precise(lambda pair: pair[0] @ pair[1]), primals, tangents)
 
 
 def predict_at(model: Any, point: Array) -> Array:

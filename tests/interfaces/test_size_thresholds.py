@@ -1,5 +1,8 @@
 """Where the size of the input picks the code that runs, the answer is the same on both sides."""
 
+import dataclasses
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +19,24 @@ def test_a_long_narrow_type_is_predicted_in_float64(dtype):
     path = jaxreg.path(X[:100], rng.normal(size=(100, 2)), [1.0, 0.1, 0.01], 0.0)
     expected = np.einsum("np,lkp->lnk", X.astype(float), path.coef) + path.intercept[:, None]
     assert_allclose(path.predict(X), expected, rtol=0, atol=1e-12)
+
+
+def test_a_long_jax_array_is_predicted_alike_under_each_transform():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(1000, 1, (140_000, 8)).astype(np.float32), rng.normal(size=100).astype(np.float32)
+    lams, on_device = np.float32([0.1, 1.0]), jax.device_put(X)
+    fits = [jaxreg.ridge(X[:100], y, lam) for lam in lams]
+    expected = [X.astype(float) @ fit.coef + fit.intercept for fit in fits]
+    assert_allclose(fits[0].predict(on_device), expected[0], rtol=0, atol=1e-6)
+    mapped = jax.jit(jax.vmap(lambda lam, X: jaxreg.ridge(X[:100], y, lam).predict(X), (0, None)))
+    assert_allclose(mapped(lams, on_device), expected, rtol=0, atol=1e-5)
+
+    def first(coef, X):
+        return dataclasses.replace(fits[0], coef=coef).predict(X)[0]
+
+    by_coef, by_X = jax.grad(first, (0, 1))(fits[0].coef.astype(np.float32), on_device)
+    assert_allclose(by_coef, X[0], rtol=1e-6)
+    assert_allclose(by_X[:2], [fits[0].coef, np.zeros(8)], rtol=1e-6)
 
 
 @pytest.mark.parametrize("n", [400, 6000])
