@@ -12,6 +12,7 @@ from jaxreg.tables.cells.levels import levels_in, lower_case
 from jaxreg.tables.cells.reader import CellReader
 from jaxreg.tables.cells.undeclared_codes import CodeCheck
 from jaxreg.tables.encoding import Date, Encoding, Number
+from jaxreg.tables.formulas.steps import Step
 from jaxreg.tables.matrices import UNSEEN
 from jaxreg.tables.messages import counted, listed, option
 from jaxreg.tables.sources.table import Block, Table
@@ -72,8 +73,13 @@ class NewRows:
         if self._unseen:
             examples = {name: "missing" if x is None else f"such as {x!r}" for name, x in self._unseen_example.items()}
             where = listed(f"{name} ({counted(rows, 'row')}, {examples[name]})" for name, rows in self._unseen.items())
-            notes.append(f"Levels that training did not see count as the training average: {where}.")
+            but = ", and fail a comparison with text" if self._compares_text() else ""
+            notes.append(f"Levels that training did not see count as the training average{but}: {where}.")
         return notes
+
+    def _compares_text(self) -> bool:
+        variables = self.encoding.formula.variables if self.encoding.formula else []
+        return any(isinstance(x, Step) and x.function == "in" for each in variables for x in each.expression)
 
     def _raw(self, block: Block, quantitative: pl.DataFrame) -> np.ndarray:
         columns = [column.to_numpy() for column in quantitative]

@@ -56,3 +56,9 @@ def test_a_saved_model_gives_no_interval_where_the_clustered_variance_is_zero(fr
     assert execute(["fit", str(data), "--formula", "y ~ C(firm)", "--clusters", "firm", "--out", str(model)]) == 0
     with pytest.warns(JaxregWarning, match="no interval for 120 rows"):
         assert np.isnan(jaxreg.load(model).predict_interval(frame, kind="mean")).all()
+
+
+def test_a_gap_fails_a_comparison_with_text_and_the_warning_says_so(frame):
+    fit = jaxreg.ols('y ~ I(g == "a")', frame.assign(g=np.where(frame.flag, "a", "b")))
+    with pytest.warns(JaxregWarning, match="fail a comparison with text"):
+        assert_allclose(fit.predict({"g": [None, "c", "b"]}), frame.y[~frame.flag].mean())
