@@ -57,7 +57,7 @@ def test_path(shape, method, fit_intercept):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("l1_ratio", "folds"), [(1.0, 3), (0.0, 3), (0.0, "loo")])
-def test_cross_validation_matches_dense(shape, lam, l1_ratio, folds):
+def test_cross_validation_matches_dense(shape, l1_ratio, folds):
     X, y = problem(*shape)
     stored, dense = (
         jaxreg.cross_validate(each, y, 10, l1_ratio, folds, tol=1e-12) for each in (sparse.csr_array(X), X)

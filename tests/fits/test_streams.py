@@ -43,9 +43,12 @@ def test_merging_in_any_order():
 
 @pytest.mark.parametrize(("name", "digits"), [("Longley", 12), ("Filip", 7), ("like Filip", 6), ("Pontius", 11)])
 def test_a_stream_is_as_accurate_as_qr(nist, name, digits):
+    """The order of the rows moves Filip's error tenfold, in LAPACK's QR too, so one order would test luck."""
     X, y, certified = nist(name)
-    fit = jaxreg.ols(jaxreg.summarize(in_batches([3, 9, 10], X, y)))
-    assert_allclose(np.hstack(fit.params[::-1]), np.array(certified["coef"], float), rtol=10.0**-digits)
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(y)), (21, 1)), axis=1)
+    fits = [jaxreg.ols(jaxreg.summarize(in_batches([3, 9, 10], X[order], y[order]))) for order in orders]
+    errors = [abs(np.hstack(fit.params[::-1]) / np.array(certified["coef"], float) - 1).max() for fit in fits]
+    assert np.median(errors) <= 10.0**-digits and max(errors) <= 10.0 ** (1 - digits)
 
 
 def test_drifting_data_with_a_large_offset():
