@@ -125,7 +125,7 @@ def test_a_sparse_design_gives_the_fit_of_the_dense_one(file, monkeypatch):
     sparse = by_formula(file, *flags)
     assert sparse["rmse"] == pytest.approx(dense["rmse"], rel=1e-8)
     assert sparse["inference"]["t"] == pytest.approx(dense["inference"]["t"], rel=1e-8)
-    succeed("compare", file, "--formula", "y ~ x + C(firm)", "--model", "huber", "--optimizers", "lbfgs")
+    succeed("compare", file, "--formula", "y ~ x + C(firm)", "--model", "huber", "--optimizers", "gd")
 
 
 def test_a_report_of_a_formula_without_an_intercept(file):

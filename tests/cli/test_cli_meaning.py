@@ -389,7 +389,8 @@ def test_a_code_that_first_appears_in_prediction_is_reported(table, model):
         assert_allclose(jaxreg.load(model).predict(new, missing_codes=[-999]), [6, 2000])
 
 
-def test_a_config_has_the_same_settings(tmp_path):
+def test_a_config_has_the_same_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxreg.cli.output.page.Chart.render", lambda chart, form: b"")
     text_file(tmp_path / "t.csv", [(1, "a", 2), (2, "A", 4), (3, "b", 16), (4, "B", 18), (5, "a", -200), (6, "a", 12)])
     text_file(tmp_path / "new.csv", [(7, "B")])
     (tmp_path / "job.toml").write_text(

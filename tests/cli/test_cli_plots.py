@@ -82,7 +82,7 @@ def test_with_more_columns_descent_in_the_plane_is_descent_on_its_contours():
 
 def test_trajectories_must_be_asked_for_and_need_a_plane():
     with pytest.raises(ValueError, match="trajectories=True"):
-        plots.plot_trajectories(jaxreg.compare(X, Y, optimizers=[]))
+        plots.plot_trajectories(jaxreg.compare(X[:, :10], Y, optimizers=[]))
     with pytest.raises(ValueError, match="needs one target"):
         jaxreg.compare(X, X[:, :2], trajectories=True)
     with pytest.raises(ValueError, match="at least two parameters"):

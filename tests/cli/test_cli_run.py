@@ -8,20 +8,33 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_runner import fail, fit, predict, save, succeed
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression, Ridge
 
 from jaxreg.cli.cache import enable_compilation_cache
 from jaxreg.cli.commands import execute
+from jaxreg.cli.output.page import Chart
 from jaxreg.core import progress
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    """Every chart is drawn. Only the `figures` are also laid out and encoded, which costs ten times as much."""
+    render = Chart.render
+
     def run(name, *figures):
+        def render_if_named(chart, form):
+            if form == "png":
+                if any(figure.endswith(f"-{chart.name}") for figure in figures):
+                    return render(chart, form)
+                chart.draw(Figure().subplots())
+            return b""
+
+        monkeypatch.setattr(Chart, "render", render_if_named)
         succeed("run", CONFIGS / f"{name}.toml", "--out", tmp_path)
         for figure in figures:
             assert (tmp_path / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
@@ -37,7 +50,7 @@ def table(tmp_path):
 
 
 def test_compare_config_solvers_agree(run):
-    *solved, unscaled = run("compare", "compare-loss")["compare"]["rows"]
+    *solved, unscaled = run("compare", "compare-loss", "compare-excess")["compare"]["rows"]
     X, y = load_diabetes(return_X_y=True, scaled=False)
     expected = LinearRegression().fit(X, y).coef_ * X.std(0)
     assert [row["name"] for row in solved] == ["auto", "qr", "svd", "normal", "gd", "momentum", "adam"]
