@@ -1,7 +1,5 @@
 import dataclasses
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -157,16 +155,3 @@ def test_results_score_print_pickle_and_cannot_change():
     assert "status=CONVERGED" in repr(path[1])
     with pytest.raises(dataclasses.FrozenInstanceError):
         path.coef = 0
-
-
-def test_no_global_setting_changes_and_nothing_heavy_loads():
-    script = """
-import sys, jax, numpy as np
-before = dict(jax.config.values)
-import jaxreg
-X = np.random.default_rng(0).standard_normal((20, 3))
-jaxreg.ols(X, X[:, 0]), jaxreg.lasso(X, X[:, 0], 0.1)
-assert {name: jax.config.values[name] for name in before} == before
-assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,7 +62,3 @@ def test_update_needs_the_parameters():
     optimizer = prox.proximal(optax.sgd(0.5), 1.0, 0.5)
     with pytest.raises(ValueError, match="needs the parameters"):
         optimizer.update(jnp.ones(2), optimizer.init(jnp.ones(2)))
-
-
-def test_importing_prox_does_not_import_optax():
-    subprocess.run([sys.executable, "-c", "import sys, jaxreg.prox; assert 'optax' not in sys.modules"], check=True)

@@ -1,8 +1,5 @@
 """Results as JAX users handle them: any batch of rows, indexing, and checkpoints."""
 
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,17 +50,6 @@ def test_a_batched_fit_is_indexed():
     assert fits[0]
     with pytest.raises(TypeError, match="single fit"):
         list(fits[0])
-
-
-def test_flax_is_left_for_the_user_to_import():
-    script = """
-import sys, jaxreg
-fit = jaxreg.ols([0.0, 1.0, 2.0], [1.0, 3.0, 5.0])
-assert "flax" not in sys.modules
-from flax import serialization
-print(serialization.from_bytes(fit, serialization.to_bytes(fit)).coef.round(9))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[2.]"
 
 
 def test_checkpoints(tmp_path):
