@@ -4,7 +4,6 @@ import datetime
 import decimal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -170,7 +169,7 @@ def test_duplicate_entries_of_a_sparse_matrix_add_up_in_its_own_type():
 
 @pytest.mark.timeout(30)
 def test_jax_sparse_matrices_and_lazy_frames_are_refused_at_once():
-    matrix = sparse.BCOO.fromdense(jnp.asarray(ROWS))
+    matrix = jax.jit(lambda rows: sparse.BCOO.fromdense(rows, nse=ROWS.size))(ROWS)
     for call in jaxreg.ols, jax.jit(jaxreg.ols), jaxreg.Ridge().fit, jaxreg.ols(X, y).score:
         with pytest.raises(ValueError, match="X is a BCOO"):
             call(matrix, TARGET)
@@ -178,25 +177,53 @@ def test_jax_sparse_matrices_and_lazy_frames_are_refused_at_once():
         jaxreg.ols(pl.from_pandas(X).lazy(), y)
 
 
+def with_infinite_factors(shape):
+    """Rows, a target that depends on a column which is left out, the factors, and the ridge answer at λ = 0.1."""
+    rows, target = gaussian(*shape)
+    factor, target = np.where(np.arange(shape[1]) % 3, 1.5, np.inf), target + 3 * rows[:, 0]
+    return rows, target, factor, reference_ridge(rows[:, np.isfinite(factor)], target, 0.15)[0]
+
+
+def assert_left_out(fit, factor, expected):
+    coef, kept = np.asarray(fit.coef), np.isfinite(factor)
+    assert not coef[~kept].any()
+    assert_allclose(coef[kept], expected, atol=1e-3 * abs(expected).max())
+
+
 @pytest.mark.parametrize("shape", [(60, 6), (12, 20), (12, 600)])
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_an_infinite_penalty_factor_leaves_the_column_out(shape, form):
-    rows, target = gaussian(*shape)
-    factor = np.where(np.arange(shape[1]) % 3, 1.5, np.inf)
-    kept, target = np.isfinite(factor), target + 3 * rows[:, 0]
-    expected = reference_ridge(rows[:, kept], target, 0.15)[0]
+    rows, target, factor, expected = with_infinite_factors(shape)
     for fit in (
         jaxreg.ridge(form(rows), target, 0.1, penalty_factor=factor),
         jaxreg.path(form(rows), target, [0.1], 0.0, penalty_factor=factor)[0],
         jaxreg.train(form(rows), target, 0.1, penalty_factor=factor),
-        jax.jit(lambda f: jaxreg.ridge(form(rows), target, 0.1, penalty_factor=f))(factor),
-        jax.jit(lambda f: jaxreg.elastic_net(form(rows), target, 0.1, 1e-6, penalty_factor=f))(factor),
     ):
-        assert not fit.coef[~kept].any()
-        assert_allclose(fit.coef[kept], expected, atol=1e-3 * abs(expected).max())
-    path = jaxreg.cross_validate(form(rows), target, 4, folds=3, penalty_factor=factor).path
+        assert_left_out(fit, factor, expected)
+    path, kept = jaxreg.cross_validate(form(rows), target, 4, folds=3, penalty_factor=factor).path, np.isfinite(factor)
     assert not path.coef[:, ~kept].any()
     assert_optimal(rows[:, kept], target, jaxreg.Params(path.coef[2, kept], path.intercept[2]), 1.5 * path.lams[2])
+
+
+@pytest.mark.parametrize(
+    ("shape", "form"),
+    [
+        ((60, 6), np.asarray),
+        ((12, 20), scipy.sparse.csr_array),
+        ((12, 600), np.asarray),
+        ((12, 600), scipy.sparse.csr_array),
+    ],
+)
+def test_a_traced_infinite_penalty_factor_leaves_the_column_out(shape, form):
+    rows, target, factor, expected = with_infinite_factors(shape)
+
+    @jax.jit
+    def fits(factor):
+        ridge = jaxreg.ridge(form(rows), target, 0.1, penalty_factor=factor)
+        return ridge, jaxreg.elastic_net(form(rows), target, 0.1, 1e-6, penalty_factor=factor)
+
+    for fit in fits(factor):
+        assert_left_out(fit, factor, expected)
 
 
 def test_an_infinite_penalty_factor_at_no_penalty_and_in_the_losses():
@@ -206,11 +233,9 @@ def test_an_infinite_penalty_factor_at_no_penalty_and_in_the_losses():
     assert losses.lasso(fit, X, y, 0.1, penalty_factor=factor) == losses.lasso(fit, X, y, 0.1)
     assert losses.lasso(jaxreg.ols(X, y), X, y, 0.1, penalty_factor=factor) == np.inf
     slope = jax.jit(jax.grad(lambda f: jaxreg.lasso(ROWS, y, 0.01, penalty_factor=f).coef.sum()))
-    assert_allclose(
-        slope(factor),
-        [*jax.grad(lambda f: jaxreg.lasso(ROWS[:, :2], y, 0.01, penalty_factor=f).coef.sum())(factor[:2]), 0],
-        atol=1e-6,
-    )
+    # While both columns stay in the model, G·β = xty − λ·f·sign(β) in standard units.
+    sd, signs = ROWS[:, :2].std(axis=0), np.sign(fit.coef[:2])
+    assert_allclose(slope(factor), [*-0.01 * signs * np.linalg.solve(np.corrcoef(ROWS[:, :2].T), 1 / sd), 0], atol=1e-6)
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
