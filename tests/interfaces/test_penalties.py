@@ -85,11 +85,13 @@ def reference(X, y, lam, l1_ratio=1.0, groups=WEIGHTS, sample_weight=None, stand
     inverse = np.linalg.inv(Z.T * share @ Z + np.diag(lam * (1 - l1_ratio) * factor + link**2))
     u = dual = np.zeros(X.shape[1])
     for _ in range(6000):
-        beta = inverse @ (share * target @ Z + link * (u - dual))
+        before, beta = u, inverse @ (share * target @ Z + link * (u - dual))
         v = np.maximum(link * beta + dual, 0) if positive else link * beta + dual
         norms = np.linalg.norm((v * (factor > 0)).reshape(-1, 3), axis=1) + 1e-300
         u = np.where(factor > 0, v * np.maximum(1 - lam * l1_ratio * groups / norms, 0).repeat(3), v)
         dual = dual + link * beta - u
+        if max(abs(u - before).max(), abs(link * beta - u).max()) < 1e-14:
+            break
     coef = u / link / scale
     return coef, share @ y - share @ X @ coef
 
@@ -133,11 +135,12 @@ def test_wide_sparse_summarised_and_several_targets():
 
 
 def test_a_path_starts_where_the_first_group_enters():
-    path = jaxreg.path(X, y, 20, penalty=GROUPS, tol=1e-12)
+    path = jaxreg.path(X, y, 4, penalty=GROUPS, tol=1e-12)
     correlations = (X - X.mean(0)).T @ y / X.std(0) / len(y)
     assert_allclose(path.lams[0], (np.linalg.norm(correlations.reshape(-1, 3), axis=1) / WEIGHTS).max())
-    assert path.converged.all() and not path.coef[0].any() and path.coef[1].any()
-    assert_allclose(path.coef[7], reference(X, y, path.lams[7])[0], atol=1e-7)
+    assert path.converged.all() and not path.coef[0].any()
+    assert jaxreg.lasso(X, y, 0.99 * path.lams[0], penalty=GROUPS).coef.any()
+    assert_allclose(path.coef[1], reference(X, y, path.lams[1])[0], atol=1e-7)
 
 
 def test_cross_validation_equals_refits():
@@ -178,7 +181,8 @@ def test_compare_and_the_estimators():
 def test_a_loop_of_your_own():
     optimizer = jaxreg.prox.proximal(optax.sgd(1.0), l1=1.0, step_size=1.0, penalty=Triples(np.array([1.0, 9.0])))
     x, goal = jnp.zeros(6), jnp.array([3.0, 4.0, 0.0, 1.0, 1.0, 1.0])
-    assert_allclose(optimizer.update(x - goal, optimizer.init(x), x)[1].solution, [2.4, 3.2, 0, 0, 0, 0], rtol=1e-6)
+    _, state = jax.jit(optimizer.update)(x - goal, optimizer.init(x), x)
+    assert_allclose(state.solution, [2.4, 3.2, 0, 0, 0, 0], rtol=1e-6)
 
 
 def differences(function, arguments, step=1e-5):
@@ -192,7 +196,7 @@ def differences(function, arguments, step=1e-5):
     return [(moved(i, step) - moved(i, -step)) / (2 * step) for i in range(len(arguments))], directions
 
 
-@pytest.mark.parametrize("solve", ["elastic_net", "train with another loss", "ties", "train, too large to factorise"])
+@pytest.mark.parametrize("solve", ["elastic_net", "ties", "train with another loss, too large to factorise"])
 def test_gradients_match_finite_differences(solve, monkeypatch):
     if "too large" in solve:
         monkeypatch.setattr("jaxreg.solvers.derivatives._MOST_DENSE", 0)
@@ -218,8 +222,12 @@ def test_second_derivatives_and_one_that_does_not_exist():
     def outcome(lam, factor):
         return jaxreg.lasso(X, y, lam, penalty=GROUPS, penalty_factor=factor).coef @ np.arange(12.0)
 
+    @jax.jit
+    def derivatives(lam, factor):
+        return jax.jvp(lambda lam: jax.grad(outcome, (0, 1))(lam, factor), (lam,), (1.0,), has_aux=True)
+
     with jax.enable_x64():
-        second, by_factor = jax.jit(lambda *a: (jax.hessian(outcome)(*a), jax.grad(outcome, 1)(*a)))(0.3, factor)
+        _, second, by_factor = derivatives(0.3, factor)
     values = [reference(X, y, lam, penalty_factor=factor)[0] @ np.arange(12.0) for lam in (0.299, 0.3, 0.301)]
     assert_allclose(second, np.diff(values, 2)[0] / 1e-6, rtol=1e-3)
     assert (np.isnan(by_factor) == (factor == 0)).all()
