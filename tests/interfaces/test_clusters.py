@@ -141,7 +141,7 @@ def test_a_large_sparse_x_agrees_with_statsmodels(cov):
 
 
 def test_a_full_set_of_sparse_indicators_is_never_made_dense():
-    X, y, _ = with_factor(100_000, 300, first=0)
+    X, y, _ = with_factor(100_000, 150, first=0)
     expected = inference(sparse.hstack([X[:, :7], X[:, 8:]]), y, "HC3")
     tracemalloc.start()
     with pytest.warns(RankWarning):
@@ -150,7 +150,7 @@ def test_a_full_set_of_sparse_indicators_is_never_made_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * X.shape[0] * X.shape[1] / 5
-    assert np.isnan(table.stderr).sum() == 301 and own_constant.has_own_constant
+    assert np.isnan(table.stderr).sum() == 151 and own_constant.has_own_constant
     assert_allclose([table.stderr[1:8], own_constant.stderr[:7]], [expected.stderr[1:8]] * 2, rtol=1e-8)
     assert_allclose([table.r2, own_constant.r2], expected.r2, rtol=1e-8)
 

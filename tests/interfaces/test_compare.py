@@ -32,7 +32,7 @@ def test_on_raw_diabetes_data_every_solver_agrees_as_closely_as_it_claims():
 @pytest.mark.parametrize("shape", [(200, 10), (20, 60)], ids=["tall", "wide"])
 def test_the_columns_of_an_unfinished_run_are_what_they_say(shape):
     (X, y), weights = gaussian(*shape), some_weights(shape[0])
-    runs = {"short": {"max_iter": 3, "precondition": False}, "wild": {"learning_rate": 1e3}}
+    runs = {"short": {"max_iter": 3, "learning_rate": 1e-3}, "wild": {"learning_rate": 1e3}}
     result = compare(X, y, 0.1, 1.0, optimizers=runs, sample_weight=weights)
     assert [row.name for row in result.rows] == ["cd", "fista", "short", "wild"]
     short, best = result["short"], result.best.fit
