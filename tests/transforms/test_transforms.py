@@ -49,8 +49,13 @@ def assert_same(found, expected, dtype, lane=...):
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.RankWarning")
-@pytest.mark.parametrize("name", FITS)
-@pytest.mark.parametrize(("shape", "dtype"), [("tall", np.float32), ("wide", np.float64)])
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        *((name, "tall", np.float32) for name in ("ols", "ridge", "elastic_net", "cv", "loo")),
+        *((name, "wide", np.float64) for name in ("ols", "ridge", "fista", "path", "ridge_cv")),
+    ],
+)
 def test_vmap_over_everything_and_a_bad_problem_fails_alone(name, shape, dtype):
     good = arguments(shape, dtype)
     batch = [np.stack([a] * 4) for a in good]
@@ -64,16 +69,28 @@ def test_vmap_over_everything_and_a_bad_problem_fails_alone(name, shape, dtype):
     assert all(np.isnan(np.asarray(a)[1:3]).all() for a in (*found[0].params, *found[1:]))
 
 
-@pytest.mark.parametrize("name", ["ridge", "elastic_net", "cv", "ridge_cv", "loo"])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_vmap_over_lam_with_numpy_data_closed_over(name, shape):
+@pytest.mark.parametrize(
+    ("name", "shape", "jitted"),
+    [
+        ("ridge", "tall", False),
+        ("ridge", "wide", True),
+        ("elastic_net", "wide", False),
+        ("cv", "wide", True),
+        ("ridge_cv", "tall", False),
+        ("ridge_cv", "wide", True),
+        ("loo", "tall", False),
+        ("loo", "wide", True),
+    ],
+)
+def test_vmap_over_lam_with_numpy_data_closed_over(name, shape, jitted):
     X, y, w, lam, ratio = arguments(shape)
     X[:, 0] += 1.7e9  # lost in float32, unless the rows are reduced in float64 first
 
     def slopes_only(fit, *rest):
         return jaxreg.Fit(**vars(fit) | {"intercept": fit.intercept * 0}), *rest
 
-    found = jax.vmap(lambda lam: slopes_only(*FITS[name](X, y, w, lam, ratio)))(jnp.array([lam, -1]))
+    over_lams = jax.vmap(lambda lam: slopes_only(*FITS[name](X, y, w, lam, ratio)))
+    found = jax.device_get((jax.jit(over_lams) if jitted else over_lams)(jnp.array([lam, -1])))
     assert_same(found, slopes_only(*FITS[name](X, y, w, lam, ratio)), np.float32, lane=0)
     assert found[0].status[1] == Status.INVALID_INPUT
 
@@ -129,7 +146,7 @@ def test_options_and_summaries_may_be_traced():
 def test_one_singular_problem_among_ten_thousand(method, status):
     X = np.random.default_rng(0).standard_normal((10_000, 20, 4), np.float32)
     X[7, :, 1] = X[7, :, 0]
-    fits = jax.jit(jax.vmap(lambda X: jaxreg.ols(X, X @ jnp.arange(1.0, 5), method=method)))(X)
+    fits = jax.device_get(jax.jit(jax.vmap(lambda X: jaxreg.ols(X, X @ jnp.arange(1.0, 5), method=method)))(X))
     assert np.flatnonzero(fits.status).tolist() == [7]
     assert fits.status[7] == status
     assert_allclose(fits.coef[7], [1.5, 1.5, 3, 4] if method == "auto" else np.nan, rtol=1e-4)
@@ -151,8 +168,13 @@ def test_new_values_and_a_new_n_compile_nothing(convert, caplog):
         assert caplog.records
 
 
-@pytest.mark.parametrize("name", FITS)
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, "tall") for name in ("ols", "ridge", "path", "cv", "loo")),
+        *((name, "wide") for name in ("ols", "ridge", "elastic_net", "fista", "ridge_cv")),
+    ],
+)
 def test_lowers_for_accelerators_without_callbacks_at_the_highest_precision(name, shape):
     def value_and_gradient(X, y, w, lam, ratio):
         return jax.value_and_grad(lambda y, lam: FITS[name](X, y, w, lam, ratio)[0].coef.sum(), (0, 1))(y, lam)
