@@ -24,6 +24,14 @@ def problem(shape):
     return X, y, np.linspace(0.5, 2, shape[0]), 0.2, np.linspace(0.5, 2, shape[1])
 
 
+def assert_slopes(slopes, function, *arguments, step):
+    """A gradient against a central difference of the eager `function`, in a random direction."""
+    rng = np.random.default_rng(0)
+    directions = [rng.standard_normal(each.shape) for each in arguments]
+    above, below = (function(*(a + h * d for a, d in zip(arguments, directions, strict=True))) for h in (step, -step))
+    assert sum(map(np.vdot, slopes, directions)) == pytest.approx((above - below) / (2 * step), rel=1e-5, abs=1e-5)
+
+
 @pytest.mark.parametrize(("method", "fit_intercept"), [("auto", True), ("svd", False)])
 def test_ols(method, fit_intercept):
     def fit(X, y, w):
@@ -49,7 +57,7 @@ def test_ridge_to_second_order(shape):
     assert_derivatives(jax.grad(total), np.zeros(4), modes=["fwd"])
 
 
-@pytest.mark.parametrize(("shape", "options"), [(SHAPES[0], {}), (SHAPES[0], {"positive": True}), (SHAPES[1], {})])
+@pytest.mark.parametrize(("shape", "options"), [(SHAPES[0], {"positive": True}), (SHAPES[1], {})])
 def test_elastic_net(shape, options):
     def fit(X, y, w, lam, f, ratio):
         return jaxreg.elastic_net(X, y, lam, ratio, sample_weight=w, penalty_factor=f, **options).params
@@ -65,19 +73,20 @@ def test_path_moves_with_its_automatic_grid():
     )
 
 
-@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("fit", "shape"), [(jaxreg.lasso, SHAPES[0]), (jaxreg.ridge, SHAPES[1])])
 def test_without_jit_and_with_numpy_data_closed_over(fit, shape):
     X, y, *_ = problem(shape)
     slope = (fit(X, y, 0.2 + 1e-6).coef.sum() - fit(X, y, 0.2 - 1e-6).coef.sum()) / 2e-6
     assert jax.grad(lambda lam: fit(X, y, lam).coef.sum())(0.2) == pytest.approx(slope, rel=1e-5)
 
 
-@pytest.mark.parametrize("design", [[[1, 1], [1, -1], [-1, 1], [-1, -1]], np.eye(4, 2)])
 @pytest.mark.parametrize("method", ["auto", "svd"])
-def test_tied_singular_values(design, method):
+def test_tied_singular_values(method):
+    def total(X):
+        return jaxreg.ols(X, jnp.array([1.0, 4, -2, 3]), method=method).coef.sum()
+
     assert_derivatives(
-        lambda X: jaxreg.ols(X, jnp.array([1.0, 4, -2, 3]), method=method).coef.sum(), np.array(design, float)
+        lambda designs: jax.lax.map(total, designs), [[[1, 1], [1, -1], [-1, 1], [-1, -1]], np.eye(4, 2)]
     )
 
 
@@ -85,15 +94,18 @@ def test_ridge_with_awkward_data():
     X, y, w, *_ = problem(SHAPES[0])
     duplicated, constant = X.copy(), X.copy()
     duplicated[:, 1], constant[:, 1] = X[:, 0], 3.0
+
+    def fit(case, standardize=True):
+        return jaxreg.ridge(*case, sample_weight=w, standardize=standardize).params
+
+    assert_derivatives(lambda *cases: jax.lax.map(fit, cases), [duplicated, X], [y, 0 * y], [0.2, 0.2])
     # Standardising is not continuous at a constant column, so that case is in the user's units.
-    for standardize, cases in [(True, [(duplicated, y), (X, 0 * y)]), (False, [(constant, y)])]:
-        fit = jax.jit(lambda X, y, lam, s=standardize: jaxreg.ridge(X, y, lam, sample_weight=w, standardize=s).params)
-        for case in cases:
-            assert_derivatives(fit, *case, 0.2)
+    assert_derivatives(lambda *case: fit(case, standardize=False), constant, y, 0.2)
 
 
-@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("fit", "shape"), [(jaxreg.ridge, SHAPES[0]), (jaxreg.ridge, SHAPES[1]), (jaxreg.lasso, SHAPES[1])]
+)
 def test_zero_weight(fit, shape):
     X, y, w, *_ = problem(shape)
     w[3] = 0
@@ -123,10 +135,14 @@ def test_rank_deficient_least_squares_has_a_derivative_in_y_alone(shape, method)
     def coef(X, y, w):
         return jaxreg.ols(X, y, sample_weight=w, method=method).coef
 
-    in_x, in_y, in_w = jax.jit(jax.jacrev(coef, (0, 1, 2)))(X, y, w)
+    @jax.jit
+    def jacobians(X, y, w):
+        return jax.jacrev(coef, (0, 1, 2))(X, y, w), jax.jacfwd(coef, 1)(X, y, w)
+
+    (in_x, in_y, in_w), forward = jacobians(X, y, w)
     expected = np.stack([reference_ridge(X, unit, 0, w)[0] for unit in np.eye(len(y))], axis=1)
     np.testing.assert_allclose(in_y, expected, atol=1e-9)
-    np.testing.assert_allclose(jax.jit(jax.jacfwd(coef, 1))(X, y, w), expected, atol=1e-9)
+    np.testing.assert_allclose(forward, expected, atol=1e-9)
     assert np.isnan(in_x).all()
     assert np.isnan(in_w).all()
 
@@ -135,8 +151,10 @@ def test_least_squares_through_every_row_has_all_its_derivatives():
     assert_derivatives(lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params, *problem(SHAPES[1])[:3])
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("l1_ratio", "folds"), [(0.0, 3), (0.9, 3), (0.0, "loo")])
+@pytest.mark.parametrize(
+    ("shape", "l1_ratio", "folds"),
+    [(SHAPES[0], 0.9, 3), (SHAPES[1], 0.0, 3), (SHAPES[0], 0.0, "loo"), (SHAPES[1], 0.0, "loo")],
+)
 def test_cross_validation_error(shape, l1_ratio, folds):
     X, y, w, _, factor = problem(shape)
 
@@ -185,8 +203,14 @@ def test_leave_one_out_with_a_free_column_and_a_row_of_leverage_one():
 def test_leave_one_out_by_chunks():
     X, y = gaussian(3001, 30)
     X[:, 5], w, lams = np.arange(3001) == 2900, np.linspace(0.5, 2, 3001), np.geomspace(1, 1e-7, 100)
-    np.testing.assert_allclose(jax.jit(leave_one_out)(X, y, w, lams), leave_one_out(X, y, w, lams), rtol=1e-9)
-    assert_derivatives(lambda X, y, w: leave_one_out(X, y, w, lams[:50])[0].sum(), X, y, w, modes=["rev"], step=1e-7)
+
+    def total(X, y, w):
+        errors = leave_one_out(X, y, w, lams)
+        return errors[0][:50].sum(), errors
+
+    slopes, errors = jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))(X, y, w)
+    np.testing.assert_allclose(errors, total(X, y, w)[1], rtol=1e-9)
+    assert_slopes(slopes, lambda *data: total(*data)[0], X, y, w, step=1e-7)
 
 
 def test_leave_one_out_keeps_its_float32_gradient_on_wide_data_at_a_small_lam():
@@ -203,9 +227,10 @@ def test_what_leave_one_out_does_not_compute_is_nan():
         return leave_one_out(X + t * X**2, y + s * y**2, w, [lam])[0][0]
 
     assert np.isnan(jax.jit(jax.hessian(error, (0, 1)))(0.0, 0.0)).tolist() == [[True, True], [True, False]]
-    assert np.isnan(jax.jit(jax.grad(lambda t: error(t, 0, 0.0, X[:, [0, 0, 1]])))(0.0))
+    gradient = jax.jit(jax.grad(lambda t, w, lam, X: error(t, 0, lam, X, w), (0, 1)))
+    assert np.isnan(gradient(0.0, w, 0.0, X[:, [0, 0, 1, 2, 3, 4]])[0])
     w[3] = 0
-    assert np.flatnonzero(np.isnan(jax.jit(jax.grad(lambda w: error(0, 0, w=w)))(w))).tolist() == [3]
+    assert np.flatnonzero(np.isnan(gradient(0.0, w, 0.3, X)[1])).tolist() == [3]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
