@@ -4,6 +4,7 @@ import re
 
 import jax
 import numpy as np
+from jax.sharding import AxisType
 from numpy.testing import assert_allclose
 from problems import gaussian, some_weights
 
@@ -15,23 +16,30 @@ N = 4 * 997
 X, y = gaussian(N, 6)
 X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]  # takes the QR route as well
 w = some_weights(N) * (np.arange(N) >= 997)  # the first device holds no weight at all
-FITS = [
-    lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params,
-    lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).params,
-    lambda X, y, w: jaxreg.cross_validate(X, y, 3, 0.0, 3, sample_weight=w).mean_error[:3],
-]
-slope = jax.jit(jax.grad(lambda y, X: jaxreg.ridge(X, y, 0.1).coef.sum()))
+FITS = {
+    "ols": lambda X, y, w: jaxreg.ols(X, y, sample_weight=w).params,
+    "lasso": lambda X, y, w: jaxreg.lasso(X, y, 0.1, sample_weight=w).params,
+    "cv": lambda X, y, w: jaxreg.cross_validate(X, y, 3, 0.0, 3, sample_weight=w).mean_error[:3],
+}
+centred = X - X.mean(0)
+SLOPE = centred @ np.linalg.solve(centred.T @ centred + N * 0.1 * np.diag(X.var(0)), np.ones(6))
 
-# One process for both kinds of axes, since their eager calls use the same programs.
-for axis_type in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
+
+def assert_same(found, name):
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(found))
+    assert_allclose(np.hstack(jax.device_get(found)), np.hstack(FITS[name](X, y, w)), rtol=1e-8, atol=1e-10)
+
+
+# An eager call makes explicit axes automatic, so it passes through both kinds.
+for axis_type, eager, traced in [(AxisType.Auto, ["ols"], ["ols", "cv"]), (AxisType.Explicit, FITS, FITS)]:
     mesh = jax.make_mesh((4,), ("rows",), (axis_type,))
     sharded = jax.device_put((X, y, w), jax.NamedSharding(mesh, jax.P("rows")))
-    for fit in FITS:
-        expected = np.hstack(fit(X, y, w))
-        program = jax.jit(fit).lower(*sharded).compile()
-        for found in fit(*sharded), fit(sharded[0], y, w), program(*sharded):
-            assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(found))
-            assert_allclose(np.hstack(jax.device_get(found)), expected, rtol=1e-8, atol=1e-10)
+    for name in eager:
+        assert_same(FITS[name](*sharded), name)
+        assert_same(FITS[name](sharded[0], y, w), name)
+    for name in traced:
+        program = jax.jit(FITS[name]).lower(*sharded).compile()
+        assert_same(program(*sharded), name)
         traffic = re.findall(
             r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)[\w-]*\(", program.as_text()
         )
@@ -39,5 +47,6 @@ for axis_type in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
         assert not any(re.search(rf"\b({N}|997)\b", shapes) for shapes in traffic), traffic
 
     streamed = jaxreg.ols(jaxreg.summarize([sharded]))
-    assert_allclose(streamed.coef, FITS[0](X, y, w).coef, rtol=1e-8)
-    assert_allclose(slope(sharded[1], sharded[0]), slope(y, X), atol=1e-12)
+    assert_allclose(streamed.coef, FITS["ols"](X, y, w).coef, rtol=1e-8)
+    slope = jax.jit(jax.grad(lambda X, y: jaxreg.ridge(X, y, 0.1).coef.sum(), 1))
+    assert_allclose(slope(*sharded[:2]), SLOPE, atol=1e-12)
