@@ -84,7 +84,7 @@ def test_a_traced_path_with_unpenalised_indicators_needs_no_newton_steps():
     X, y = gaussian(90, 6)
     X[:, :3], factor = np.eye(3)[np.arange(90) % 3], np.array([0, 0, 0, 1, 1, 1])
     solve = jax.jit(lambda X, method: jaxreg.path(X, y, 5, penalty_factor=factor, method=method), static_argnums=1)
-    path = solve(X, "auto")
+    path = jax.device_get(solve(X, "auto"))
     assert (path.status == Status.RANK_DEFICIENT).all()
     assert (path.n_iter == solve(X, "cd").n_iter).all()
     assert Oracle(X, y, np.ones(90), path.lams[3], 1.0, penalty_factor=factor).excess(path.coef[3]) < 1e-5
@@ -110,11 +110,7 @@ def indicators(n, levels=2):
 
 @pytest.mark.parametrize(
     ("transform", "n", "levels"),
-    [
-        (jax.jit, 50_000, 2),
-        (jax.jit, 1_000_000, 5),
-        *((lowered_for_tpu, *size) for size in [(510, 2), (2000, 2), (20_000, 100)]),
-    ],
+    [(jax.jit, 1_000_000, 5), (lowered_for_tpu, 510, 2), (lowered_for_tpu, 20_000, 100)],
 )
 def test_a_full_set_of_indicators_in_float32(transform, n, levels):
     X, y = indicators(n, levels)

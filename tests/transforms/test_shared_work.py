@@ -22,7 +22,7 @@ def float64():
 def test_ridge_over_many_lams(shape):
     (X, y), w = gaussian(*shape), some_weights(shape[0])
     fit = jax.vmap(lambda X, y, lam: jaxreg.ridge(X, y, lam, sample_weight=w), (None, None, 0))
-    fits = jax.jit(fit)(X, y, np.r_[LAMS, -1, np.nan])
+    fits = jax.device_get(jax.jit(fit)(X, y, np.r_[LAMS, -1, np.nan]))
     assert fits.status.tolist() == [Status.CONVERGED] * 20 + [Status.INVALID_INPUT] * 2
     assert_allclose(fits.coef[:20], [reference_ridge(X, y, lam, w)[0] for lam in LAMS], atol=1e-9)
 

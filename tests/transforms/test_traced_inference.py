@@ -121,7 +121,7 @@ def test_derivatives_agree_with_differences_of_the_eager_table():
         table = inference(X, y, "HC3", sample_weight=weights)
         return (table.stderr * np.array([1e-2, 1, 10, 1e-2])).sum() + table.p_values[3] + table.r2 + table.vif[0] / 9
 
-    gradient = jax.jit(jax.grad(summary, (0, 1, 2)))(*point)
+    gradient = jax.device_get(jax.jit(jax.grad(summary, (0, 1, 2)))(*point))
     for at, step in enumerate(steps):
         ahead, behind = (summary(*point[:at], point[at] + h * step, *point[at + 1 :]) for h in (1e-5, -1e-5))
         assert_allclose((gradient[at] * step).sum(), (ahead - behind) / 2e-5, rtol=2e-3)

@@ -31,7 +31,7 @@ def test_vmap_over_the_penalty_in_float32_with_numpy_data():
     X, y = gaussian(30, 4)
     X = X + 1e6  # float32 could not hold these columns, so they must be reduced first
     lams, ratios = np.array([0.0, 0.1, 0.1, 1e3]), np.array([0.0, 0.0, 0.8, 0.0])
-    fits = jax.vmap(lambda lam, ratio: train(X, y, lam, ratio, max_iter=500))(lams, ratios)
+    fits = jax.device_get(jax.jit(jax.vmap(lambda lam, ratio: train(X, y, lam, ratio, max_iter=500)))(lams, ratios))
     assert fits.coef.dtype == np.float32 and fits.converged.all() and fits.loss_history.shape == (4, 500)
     for coef, history, n_iter, lam, ratio in zip(fits.coef, fits.loss_history, fits.n_iter, lams, ratios, strict=True):
         expected = jaxreg.elastic_net(X, y, lam, ratio)
@@ -47,7 +47,7 @@ def test_one_bad_lane_fails_alone(x64):
 
     Xs, ys, weights = (np.stack([each] * 5) for each in (X, y, WEIGHTS))
     Xs[1, 1, 0], weights[2, 3] = np.nan, -1
-    fits = jax.jit(jax.vmap(fit))(Xs, ys, weights, np.array([0.3, 0.3, 0.3, 50.0, 1e-7]))
+    fits = jax.device_get(jax.jit(jax.vmap(fit))(Xs, ys, weights, np.array([0.3, 0.3, 0.3, 50.0, 1e-7])))
     verdicts = Status.CONVERGED, Status.INVALID_INPUT, Status.INVALID_INPUT, Status.DIVERGED, Status.NOT_CONVERGED
     assert fits.status.tolist() == list(verdicts)
     assert np.isnan(fits.coef).all(axis=1).tolist() == [False, True, True, True, False]
@@ -83,9 +83,11 @@ def test_derivatives_in_the_data_and_the_penalty_match_finite_differences(x64):
     def solution(X, y, weights, lam, l1_ratio, factor):
         return train(X, y, lam, l1_ratio, sample_weight=weights, penalty_factor=factor, tol=1e-13).params
 
-    arguments = X, y, WEIGHTS + 0.1, 0.9, 0.8, np.linspace(0.5, 2, 4)
-    assert 0 < np.count_nonzero(solution(*arguments).coef) < 4
-    assert_derivatives(solution, *arguments, modes=["rev"], step=1e-5)
+    weights, factor = WEIGHTS + 0.1, np.linspace(0.5, 2, 4)
+    assert (
+        0 < np.count_nonzero(jaxreg.elastic_net(X, y, 0.9, 0.8, sample_weight=weights, penalty_factor=factor).coef) < 4
+    )
+    assert_derivatives(solution, X, y, weights, 0.9, 0.8, factor, modes=["rev"], step=1e-5)
 
 
 def assert_slopes(function, *arguments):
@@ -133,7 +135,7 @@ def test_it_lowers_for_accelerators_with_no_callback_and_exact_products(options)
         return train(X, y, lam, 0.5, **options).coef.sum()
 
     export = jax.export.export(jax.jit(jax.value_and_grad(value, (0, 1, 2))), platforms=["cuda", "tpu"])
-    text = export(*(jnp.asarray(each, jnp.float32) for each in (X, y, 0.1))).mlir_module()
+    text = export(*(np.asarray(each, np.float32) for each in (X, y, 0.1))).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products and all("HIGHEST, HIGHEST" in product for product in products)
     assert not re.search(r"custom_call @\S*callback|xf64>", text)

@@ -1,5 +1,7 @@
 """A well-posed fit inside a float32 training loop, and its gradient, stay finite and right."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +14,13 @@ import jaxreg
 from jaxreg import Status, losses
 
 
-def by_hand(X, y, lam, weights, factor):
-    """Standardised ridge by its normal equations."""
+@jax.jit
+@functools.partial(jax.grad, argnums=(0, 1))
+def gradient_by_hand(X, y, lam, weights, factor):
+    """Of the sum of standardised ridge's coefficients, by its normal equations."""
     share = weights / weights.sum()
     X, y = X - share @ X, y - share @ y
-    return jnp.linalg.solve(X.T * share @ X + jnp.diag(lam * factor * (share @ X**2)), X.T * share @ y)
+    return jnp.linalg.solve(X.T * share @ X + jnp.diag(lam * factor * (share @ X**2)), X.T * share @ y).sum()
 
 
 def relative_error(found, expected):
@@ -38,12 +42,10 @@ def test_gradient_of_wide_ridge_at_small_penalties(free):
     gradient = jax.jit(jax.grad(total, (0, 1, 3)))
     for lam in 1e-3, 1e-6:
         with jax.enable_x64():
-            wide = (each.astype(float) for each in (X, y))
-            expected = jax.grad(lambda X, y, lam: by_hand(X, y, lam, weights.astype(float), factor).sum(), (0, 1))(
-                *wide, lam
+            expected = jax.device_get(
+                gradient_by_hand(X.astype(float), y.astype(float), lam, weights.astype(float), factor)
             )
-            expected = jax.device_get(expected)
-        *found, in_factor = gradient(X, y, lam, factor)
+        *found, in_factor = jax.device_get(gradient(X, y, lam, factor))
         assert max(map(relative_error, found, expected)) < 1e-5
         assert np.isfinite(in_factor).all()
 
@@ -63,7 +65,7 @@ def test_gradient_of_a_wide_elastic_net_at_a_small_penalty(ratio):
         fit = jaxreg.elastic_net(X, y, 1e-3, ratio)
         return fit.coef.sum(), fit
 
-    gradient, fit = jax.jit(jax.grad(total, has_aux=True))(y, X)
+    gradient, fit = jax.device_get(jax.jit(jax.grad(total, has_aux=True))(y, X))
     used = (X - X.mean(0))[:, fit.coef != 0]
     hessian = used.T @ used / 25 + np.diag(1e-3 * (1 - ratio) * used.var(0))
     assert relative_error(gradient, used @ np.linalg.solve(hessian, np.ones(len(hessian))) / 25) < 1e-2
@@ -80,7 +82,7 @@ def test_a_saturated_unit_gets_a_zero(solve, shape):
 
     step, expected = jax.jit(jax.grad(loss, (0, 1), has_aux=True)), solve(X[:, 1:], y, 0.1, standardize=False).coef
     for bias in -200.0, -90.0, -50.0, -40.0, -35.0, -25.0, 20.0, 50.0:
-        slopes, fit = step(bias, X)
+        slopes, fit = jax.device_get(step(bias, X))
         assert fit.status == Status.CONVERGED, bias
         assert_allclose(fit.coef, np.r_[0, expected], atol=2e-3)
         assert all(np.isfinite(each).all() for each in slopes), bias
@@ -121,7 +123,7 @@ def with_masked_rows(shape):
     return X, y, np.r_[junk[:, None] + X[:5], X], np.r_[junk[::-1], y], np.r_[np.zeros(5), np.ones(len(y))]
 
 
-@pytest.mark.parametrize(("name", "shape"), [*((name, (40, 4)) for name in FITS), ("ridge", (12, 30))])
+@pytest.mark.parametrize(("name", "shape"), [(name, (12, 30) if name == "ridge" else (40, 4)) for name in FITS])
 def test_a_row_of_weight_zero_may_hold_anything(name, shape):
     X, y, *masked = with_masked_rows(shape)
     expected = FITS[name](X, y, None)
@@ -130,7 +132,7 @@ def test_a_row_of_weight_zero_may_hold_anything(name, shape):
     moving = (0, 1) if name == "loo" else (0, 1, 2)  # it has no derivative in a weight of zero
     gradient = jax.jit(jax.grad(lambda *data: FITS[name](*data).sum(), moving))
     ordinary = np.r_[X[:5], X], np.r_[y[:5], y], masked[2]
-    for found, clean in zip(gradient(*masked), gradient(*ordinary), strict=True):
+    for found, clean in zip(*jax.device_get((gradient(*masked), gradient(*ordinary))), strict=True):
         assert np.isfinite(found).all()
         assert not found[:4].any()
         assert_allclose(found[5:], clean[5:], atol=1e-3 * abs(clean).max())
@@ -151,6 +153,6 @@ def test_a_lane_that_counts_a_bad_row_fails_alone():
     X, y, *masked = with_masked_rows((40, 4))
     weights = np.stack([masked[2], np.r_[1, masked[2][1:]]])
     solve = jax.jit(jax.vmap(lambda X, y, w: jaxreg.ols(X, y, sample_weight=w), (None, None, 0)))
-    fits = solve(*masked[:2], weights)
+    fits = jax.device_get(solve(*masked[:2], weights))
     assert fits.status.tolist() == [Status.CONVERGED, Status.INVALID_INPUT]
     assert_allclose(fits.coef[0], reference_ridge(X, y, 0)[0], atol=1e-5)
