@@ -30,19 +30,16 @@ def violation(X, y, fit, lam, labels=None, share=0.0, l1_ratio=1.0, weights=None
     correlation = (w * (y - X @ coef.T).T) @ X - lam * (1 - l1_ratio) * factor * units**2 * coef
     lower, upper = (np.asarray(each, fit.coef.dtype) for each in bounds or (-np.inf, np.inf))
     assert ((coef >= lower) & (coef <= upper)).all()
-    if labels is None:
-        blocks = [np.broadcast_to(np.arange(X.shape[1]) == j, coef.shape) for j in range(X.shape[1])]
-    else:
-        blocks = [(np.arange(len(coef)) == t)[:, None] & (labels == g) for g in set(labels) for t in range(len(coef))]
-    distances = np.zeros(coef.shape)
-    for block in blocks:
-        radius = (1 - share) * (1 if labels is None else block.sum() ** 0.5)
-        length = np.linalg.norm((l1 * coef)[block])
-        left = correlation - share * l1 * np.sign(coef) - radius * l1**2 * coef / (length or 1)
-        left = np.where(coef == 0, np.sign(left) * np.maximum(abs(left) - share * l1, 0), left)
-        left = np.where((coef == lower) & (left < 0) | (coef == upper) & (left > 0), 0, left)
-        if not length:
-            pull = np.linalg.norm((left / np.where(l1 > 0, l1, np.inf))[block])
-            left = np.where(l1 > 0, left * max(1 - radius / (pull or 1), 0), left)
-        distances[block] = (abs(left) / sd)[block]
-    return distances.max() / np.sqrt(w @ y**2).max()
+
+    def lengths(values):
+        """The length of the block that each entry is in."""
+        squares = values**2 + np.zeros(coef.shape)
+        return np.sqrt(squares.sum(0) if labels is None else squares @ (labels[:, None] == labels))
+
+    radius, length = (1 - share) * (1 if labels is None else lengths(1)), lengths(l1 * coef)
+    left = correlation - share * l1 * np.sign(coef) - radius * l1**2 * coef / np.where(length > 0, length, 1)
+    left = np.where(coef == 0, np.sign(left) * np.maximum(abs(left) - share * l1, 0), left)
+    left = np.where((coef == lower) & (left < 0) | (coef == upper) & (left > 0), 0, left)
+    pull = lengths(left / np.where(l1 > 0, l1, np.inf))
+    left = np.where((length == 0) & (l1 > 0), left * np.maximum(1 - radius / np.where(pull > 0, pull, 1), 0), left)
+    return (abs(left) / sd).max() / np.sqrt(w @ y**2).max()
