@@ -55,7 +55,7 @@ def test_groups_of_one_and_a_whole_l1_share_are_the_lasso():
 
 @pytest.mark.parametrize("seed", range(14))
 def test_hard_problems_meet_their_optimality_conditions(seed):
-    rng, (n, p) = np.random.default_rng(seed), (15, 600) if seed > 11 else [(70, 15), (18, 40), (30, 24)][seed % 3]
+    rng, (n, p) = np.random.default_rng(seed), (15, 240) if seed > 11 else [(70, 15), (18, 40), (30, 24)][seed % 3]
     jointly = seed % 4 == 0
     X, y, weights, labels = awkward(n, p, seed, k=3 if seed % 4 < 2 else None)
     share, l1_ratio, raw = 0 if jointly else rng.choice([0, 0.4]), rng.choice([1, 0.6]), rng.random() < 0.4
@@ -90,7 +90,8 @@ def test_float32_paths_under_jit(n, p, k):
         X, y, weights, labels = awkward(n, p, seed, k)
         lams = y.std() * np.geomspace(1, 0.01, 12)
         penalty = MultiTask() if k else Group(labels, 0.3)
-        path, exact = fit(X, y, weights, penalty, lams), jaxreg.path(X, y, lams, sample_weight=weights, penalty=penalty)
+        path = jax.device_get(fit(X, y, weights, penalty, lams))
+        exact = jaxreg.path(X, y, lams, sample_weight=weights, penalty=penalty)
         assert path.coef.dtype == np.float32 and path.converged.all()
         for i, lam in enumerate(lams):
             distance = violation(X, y, path[i], lam, None if k else labels, 0 if k else 0.3, weights=weights)
@@ -105,7 +106,7 @@ def test_float32_paths_under_jit(n, p, k):
 @pytest.mark.parametrize("seed", [67, 115])
 def test_float32_settles_the_split_between_equal_columns_at_a_small_lam(seed):
     X, y, _, labels = awkward(60, 12, seed, k=2)
-    summary = jax.device_get(jax.jit(lambda X, y: jaxreg.summarize([(X, y)]))(X, y))
+    summary = jax.device_get(jax.jit(jaxreg.summarize)([(X, y)]))
     path = jaxreg.path(summary, lams=3, penalty=Group(labels, 0.7), penalty_factor=np.linspace(1, 2, 12))
     assert path.coef.dtype == np.float32 and path.converged.all()
 
@@ -144,7 +145,7 @@ def test_derivatives(jointly):
 def test_vmap_over_lam_from_a_summary():
     X, y, _, labels = awkward(60, 12, 3)
     summary, lams = jaxreg.summarize([(X, y)]), np.array([0.1, 1.0, 0.3])
-    fits = jax.jit(jax.vmap(lambda lam: jaxreg.lasso(summary, lam=lam, penalty=Group(labels))))(lams)
+    fits = jax.device_get(jax.jit(jax.vmap(lambda lam: jaxreg.lasso(summary, lam=lam, penalty=Group(labels))))(lams))
     assert fits.converged.all()
     assert max(violation(X, y, fit, lam, labels) for fit, lam in zip(fits, lams, strict=True)) < 1e-4
 

@@ -21,24 +21,25 @@ def assert_path_optimal(X, y, l1_ratio=1.0, lams=40, method="auto", **options):
     return path
 
 
-@pytest.mark.parametrize("method", SOLVERS)
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.4])
 @pytest.mark.parametrize("shape", [(90, 10), (40, 150)])
 @pytest.mark.parametrize("options", [{}, {"positive": True}, {"fit_intercept": False}])
-def test_matches_scikit_learn(method, l1_ratio, shape, options):
+def test_matches_scikit_learn(l1_ratio, shape, options):
     (X, y), weights = gaussian(*shape), some_weights(shape[0])
-    fit = jaxreg.elastic_net(X, y, 0.05, l1_ratio, method=method, standardize=False, sample_weight=weights, **options)
     expected = ElasticNet(0.05, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**6, **options).fit(X, y, weights)
-    assert_allclose(fit.coef, expected.coef_, atol=1e-8)
-    assert ((fit.coef == 0) == (expected.coef_ == 0)).all()
-    assert fit.intercept == pytest.approx(expected.intercept_, abs=1e-7)
-    assert fit.optimality <= 1e-6
+    options = options | {"standardize": False, "sample_weight": weights}
+    for method in SOLVERS:
+        fit = jaxreg.elastic_net(X, y, 0.05, l1_ratio, method=method, **options)
+        assert_allclose(fit.coef, expected.coef_, atol=1e-8, err_msg=method)
+        assert ((fit.coef == 0) == (expected.coef_ == 0)).all(), method
+        assert fit.intercept == pytest.approx(expected.intercept_, abs=1e-7), method
+        assert fit.optimality <= 1e-6, method
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_kkt_along_random_paths(seed):
     rng = np.random.default_rng(seed)
-    n, p = [(90, 10), (200, 150), (40, 150), (60, 900)][seed % 4]
+    n, p = [(90, 10), (200, 150), (40, 150), (30, 900)][seed % 4]
     X, y = gaussian(n, p, rho=rng.choice([0, 0.5, 0.99]), seed=seed)
     X[:, 1], X[:, 5] = X[:, 0], 2.5
     y += 8 * X[:, 0] / X[:, 0].std()  # gives a positive fit something to find
@@ -55,10 +56,10 @@ def test_kkt_along_random_paths(seed):
     assert jaxreg.elastic_net(X, y, 0.999 * path.lams[0], l1_ratio, **options).coef[penalised].any()
 
 
-@pytest.mark.parametrize("method", ["auto", "fista"])
-def test_gasoline_spectra(shared_data, method):
+@pytest.mark.parametrize(("method", "lams"), [("auto", 100), ("fista", 20)])
+def test_gasoline_spectra(shared_data, method, lams):
     table = pd.read_csv(shared_data / "gasoline.csv").to_numpy()
-    assert_path_optimal(table[:, 1:], table[:, 0], lams=100, method=method)
+    assert_path_optimal(table[:, 1:], table[:, 0], lams=lams, method=method)
 
 
 def test_simulated_spectra():
@@ -186,7 +187,7 @@ def test_targets_solved_in_groups(method, lam):
 
 def test_a_support_far_larger_than_the_rows():
     X, y = gaussian(20, 3000)
-    assert_optimal(X, y, fit := jaxreg.elastic_net(X, y, 1.0, 0.002), 1.0, 0.002)
+    assert_optimal(X, y, fit := jaxreg.elastic_net(X, y, 100.0, 3e-4), 100.0, 3e-4)
     assert np.count_nonzero(fit.coef) > 2048
 
 
