@@ -92,7 +92,8 @@ def test_the_grid_starts_where_a_coefficient_first_leaves_the_point_nearest_zero
 def test_float32_under_jit_and_vmap_with_traced_bounds():
     X, y = gaussian(50, 6, rho=0.95)
     uppers = np.array([UPPER, UPPER + 1, UPPER - 0.5], np.float32)
-    fits = jax.jit(jax.vmap(lambda X, upper: jaxreg.ols(X, y, bounds=(LOWER, upper)), (None, 0)))(X, uppers)
+    fit_within = jax.jit(jax.vmap(lambda X, upper: jaxreg.ols(X, y, bounds=(LOWER, upper)), (None, 0)))
+    fits = jax.device_get(fit_within(X, uppers))
     assert fits.status.tolist() == [0, 0, jaxreg.Status.INVALID_INPUT] and np.isnan(fits.coef[2]).all()
     for coef, upper in zip(fits.coef[:2], uppers, strict=False):
         expected = by_scipy(X, y, (LOWER, upper))[0]

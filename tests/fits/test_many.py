@@ -60,7 +60,7 @@ def assert_refits(fits, sets, X, y, weights, lam=0.0, tolerance=1e-9, **options)
         assert fit.status == expected.status
         for name in "coef", "intercept":
             value = getattr(expected, name)
-            assert_allclose(getattr(fit, name), value, rtol=0, atol=tolerance * (1 + abs(value).max()))
+            assert abs(getattr(fit, name) - value).max() <= tolerance * (1 + abs(value).max()), (name, rows)
 
 
 KINDS = ["plain", "offset", "masked", "uneven weights", "correlated", "indicators", "many targets", "many columns"]
@@ -175,13 +175,17 @@ def test_the_elastic_net_by_group():
 @pytest.mark.optimised
 def test_float32_under_jit(name):
     setting, sets = (37, windows(37)) if name == "rolling" else (LABELS, groups())
-    fit = jax.jit(lambda X, y, weights: getattr(jaxreg, name)(X, y, setting, sample_weight=weights))
+    program = jax.jit(lambda X, y, weights: getattr(jaxreg, name)(X, y, setting, sample_weight=weights))
+
+    def fit(*data):
+        return jax.device_get(program(*data))
+
     for kind in "plain", "masked", "indicators":
         X, y, weights = problem(kind)
         X = X[:, :1] + 0.02 * X + 100 if kind == "plain" else X
         X, y = (each.astype(np.float32).astype(float) for each in (X, y))
         weights = np.ones(N) if weights is None else weights
-        assert_refits(jax.device_get(fit(X, y, weights)), sets, X, y, weights, tolerance=5e-4)
+        assert_refits(fit(X, y, weights), sets, X, y, weights, tolerance=5e-4)
 
     X, y = (each.astype(np.float32).astype(float) / 1024 for each in problem("plain")[:2])
     faint = np.where(np.arange(N) == N - 1, 0, 1e-32)
@@ -196,7 +200,7 @@ def test_float32_under_jit(name):
 def test_closed_over_rows_keep_their_digits_under_vmap():
     X, y, _ = problem("offset")
     labels, lams = np.arange(N) % 2, np.array([0.1, 1.0, -1.0])
-    fits = jax.jit(jax.vmap(lambda lam: jaxreg.by_group(X, y + 1e8, labels, lam)))(lams)
+    fits = jax.device_get(jax.jit(jax.vmap(lambda lam: jaxreg.by_group(X, y + 1e8, labels, lam)))(lams))
     assert fits[2].status.tolist() == [Status.INVALID_INPUT] * 2 and fits[1].groups == (0, 1)
     expected = jaxreg.ridge(X[1::2], y[1::2] + 1e8, 1.0)
     assert_allclose(fits[1, 1].coef, expected.coef, rtol=1e-5)
@@ -220,7 +224,7 @@ def test_a_derivative_that_does_not_exist_is_nan():
     X, y = gaussian(12, 2)
     labels = [0] * 10 + [1] * 2
     change = jax.jit(lambda X: jax.jvp(lambda X: jaxreg.by_group(X, y, labels).coef, (X,), (X,)))
-    coef, tangent = change(X)
+    coef, tangent = jax.device_get(change(X))
     assert_allclose(tangent[0], -coef[0], rtol=1e-4)
     assert np.isnan(tangent[1]).all() and np.isfinite(coef).all()
 

@@ -1,5 +1,6 @@
 """Long NumPy data on several threads, with tiles and without, whichever this machine's BLAS would choose."""
 
+import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,17 +36,22 @@ def test_products_match_numpy(n, p):
     assert np.array_equal(tiles.mirrored(tiles.lower_product(X, X)), X.T @ X)
 
 
+@functools.cache
+def long_problem(arrange, weighted):
+    """X, two targets, weights, and each target's slopes and intercept."""
+    X, y = gaussian(30_011, 25)
+    X, Y, weights = arrange(X), np.c_[y, y**2], some_weights(len(y)) if weighted else None
+    return X, Y, weights, [np.r_[reference_ridge(X.astype(float), target, 0.01, weights)] for target in Y.T]
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     "arrange", [np.asarray, np.asfortranarray, np.float32, lambda X: X[::-1], lambda X: X - X.mean(0)]
 )
 def test_long_fit_matches_lstsq(reduction, arrange, weighted):
-    X, y = gaussian(30_011, 25)
-    X, weights = arrange(X), some_weights(len(y)) if weighted else None
-    fit = jaxreg.ridge(X, np.c_[y, y**2], 0.01, sample_weight=weights)
-    for i, target in enumerate((y, y**2)):
-        coef, intercept = reference_ridge(X.astype(float), target, 0.01, weights)
-        np.testing.assert_allclose(np.r_[fit.coef[i], fit.intercept[i]], np.r_[coef, intercept], rtol=1e-9)
+    X, Y, weights, expected = long_problem(arrange, weighted)
+    fit = jaxreg.ridge(X, Y, 0.01, sample_weight=weights)
+    np.testing.assert_allclose(np.c_[fit.coef, fit.intercept], expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("order", "CF")

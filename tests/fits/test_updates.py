@@ -26,9 +26,12 @@ def scanned(start, X, y, weights, decay):
     return jax.lax.scan(lambda summary, row: (summary.update(*row, decay=decay), None), start, (X, y, weights))[0]
 
 
-@jax.jit
 def last_fit(X, y, weights, decay):
-    return jaxreg.ols(scanned(Summary.empty(3), X, y, weights, decay))
+    """Each scan takes 20,000 rows, so that one program serves streams of any length."""
+    summary = jax.device_put(Summary.empty(3))
+    for start in range(0, len(y), 20_000):
+        summary = jax.jit(scanned)(summary, *(each[start : start + 20_000] for each in (X, y, weights)), decay)
+    return jax.jit(jaxreg.ols)(summary)
 
 
 def weighted_least_squares(X, y, weights):
@@ -46,7 +49,7 @@ def test_recursive_least_squares_matches_statsmodels():
         summary = summary.update(*row)
         return summary, jaxreg.ols(summary)
 
-    fits = jax.lax.scan(step, Summary.empty(3), (X, y))[1]
+    fits = jax.device_get(jax.lax.scan(step, Summary.empty(3), (X, y))[1])
     assert fits.status.tolist() == [Status.RANK_DEFICIENT] * 3 + [Status.CONVERGED] * 297
     assert_allclose(np.c_[fits.intercept, fits.coef][5:], expected[5:], rtol=1e-4, atol=1e-4)
     summary = Summary.empty(3)
