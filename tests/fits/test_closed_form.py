@@ -190,7 +190,7 @@ def test_float32_keeps_both_slopes(n, transform):
 
 @pytest.mark.optimised
 def test_float32_finds_a_duplicate_among_a_million_rows():
-    X = jnp.asarray(np.random.default_rng(0).standard_normal((1_000_000, 2), np.float32))
+    X = np.random.default_rng(0).standard_normal((1_000_000, 2), np.float32)
     fit = jax.jit(jaxreg.ols)(X[:, [0, 1, 0]], X.sum(1))
     assert fit.rank == 2
     assert_allclose(fit.coef, [0.5, 1, 0.5], rtol=1e-4)

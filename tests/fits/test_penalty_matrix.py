@@ -198,11 +198,11 @@ def test_float32_under_jit_and_vmap():
         apart = jax.vmap(lambda lam: jaxreg.ridge(X, y, lam, penalty_matrix=D, **options))(lams)
         return apart, jaxreg.path(X, y, lams, penalty_matrix=D, **options)
 
-    for fits in solve(basis, values, matrix):
+    for fits in jax.device_get(solve(basis, values, matrix)):
         assert fits.coef.dtype == np.float32 and (fits.status == Status.CONVERGED).all()
         for lam, coef in zip(lams, fits.coef, strict=True):
             assert_close(coef, stacked(basis, values, matrix, lam, **options)[0], 1e-3)
-    for fits in solve(basis, values, np.where(matrix == -2, np.nan, matrix)):
+    for fits in jax.device_get(solve(basis, values, np.where(matrix == -2, np.nan, matrix))):
         assert (fits.status == Status.INVALID_INPUT).all() and np.isnan(fits.coef).all()
 
 

@@ -168,7 +168,7 @@ def test_traced_refits_of_wide_data_in_float32():
         problem.reduce(by_columns=True)
         return refit(problem.sample, jnp.asarray(supports[:, None], float), traced=True)
 
-    found = solve(X, y)
+    found = jax.device_get(solve(X, y))
     assert found.deficient.ravel().tolist() == [False, False, False, True, True]
     assert_allclose(found.z[:, 0], [np.linalg.lstsq(Z * each, y, rcond=1e-10)[0] for each in supports], atol=1e-4)
 

@@ -16,7 +16,7 @@ from jaxreg.penalties import Group, MultiTask
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.RankWarning")
 
 DATA = {
-    "tall": lambda: gaussian(60, 5),
+    "tall": lambda: gaussian(200, 10),
     "three targets": lambda: (gaussian(60, 5)[0], np.random.default_rng(0).normal(size=(60, 3))),
     "a little wide": lambda: gaussian(20, 40),
     "wide": lambda: gaussian(20, 600),

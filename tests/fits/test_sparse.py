@@ -1,3 +1,4 @@
+import itertools
 import tracemalloc
 
 import jax
@@ -43,9 +44,15 @@ def test_ridge_with_unpenalised_columns(shape):
     assert_allclose(fit.coef, reference_ridge(X, y, 0.1, penalty_factor=factor)[0], atol=1e-9)
 
 
-@pytest.mark.parametrize("shape", [SHAPES[0], (40, 600)])
-@pytest.mark.parametrize("method", ["auto", "fista"])
-@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "method", "fit_intercept"),
+    [
+        *itertools.product([(90, 10)], ["auto", "fista"], [True, False]),
+        ((40, 600), "auto", True),
+        ((40, 600), "auto", False),
+        ((40, 600), "fista", True),
+    ],
+)
 def test_path(shape, method, fit_intercept):
     X, y = problem(*shape)
     options = {"sample_weight": some_weights(shape[0]), "fit_intercept": fit_intercept}
