@@ -88,24 +88,28 @@ class Windows(Groups):
         xp, side, (tiles, length), n = namespace(series.left), len(series.left), self.blocks.shape, len(self.bounds[0])
         cores = over_ranges(Sums, series, self.blocks, self.starts, self.counts, self.most)
         offsets, band = self._edges()
+        offsets, band = np.append(offsets, -n), np.vstack([band.T, np.ones(length)])  # one more term, for the core
 
-        def by_window(terms: Array) -> Array:
-            """(…, s, T) sums from (…, e, T) terms. With the band broadcast, XLA need not transpose them."""
-            return xp.broadcast_to(band.astype(terms.dtype), (*terms.shape[:-2], *band.shape)) @ terms
+        def by_window(terms: Array, of_core: Array) -> Array:
+            """(…, T·s) sums from the terms (…, T, e + 1) of T tiles, and from those of their cores (…, T)."""
+            if isinstance(terms, jax.Array):
+                terms = xp.where(np.arange(len(band)) == len(band) - 1, of_core[..., None], terms)
+            else:
+                terms[..., -1] = of_core
+            return (terms.reshape(-1, len(band)) @ band.astype(terms.dtype)).reshape(*terms.shape[:-2], -1)
 
         def of_tiles(index: Array) -> T:
-            core, first = picked(cores, index), index * length
-            rows, weights = series.take(self._padded(first + offsets[:, None]))
+            core, first = picked(cores, index), index[:, None] * length
+            rows, weights = series.take(self._padded(first + offsets))
             # An empty core has no mean to offer, so the tile's first row stands in.
-            head = stop_gradient(rows[:, -length]) * (np.arange(len(rows)) > 0)[:, None]
+            head = stop_gradient(rows[..., -length - 1]) * (np.arange(len(rows)) > 0)[:, None]
             core = core.about(xp.where(core.weight > 0, core.origin, head))
-            rows = rows - core.origin[:, None]
+            rows = rows - core.origin[..., None]
             weighted = rows * weights
-            products, squares = by_window(weighted[:side, None] * rows), by_window(weighted[side:] * rows[side:])
-            products += core.products[:, :, None]
-            sums = Sums(core.origin[:, None], products, squares + core.squares[:, None])
-            results = function(sums, xp.minimum(first + np.arange(length)[:, None], n - 1))
-            return jax.tree.map(lambda a: a.mT.reshape(*a.shape[:-2], -1), results)
+            products = by_window(weighted[:side, None] * rows, core.products)
+            squares = by_window(weighted[side:] * rows[side:], core.squares)
+            windows = xp.minimum(first + np.arange(length), n - 1).ravel()
+            return function(Sums(xp.repeat(core.origin, length, 1), products, squares), windows)
 
         # The band counts too: OpenBLAS would give a longer product threads of its own, which compete with ours.
         size = max(math.prod(cores.products.shape[:2]), len(offsets)) * length

@@ -1,19 +1,17 @@
 """What the problems share, what a solver finds for each, and the verdict and standard errors that follow."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.core.arrays import Array, namespace
 from jaxreg.core.linalg import MAX_ERROR, sd_from
 from jaxreg.prediction import exact_in_float32
+from jaxreg.solvers.many.cholesky import dot
 from jaxreg.status import Status
 
-FEW_COLUMNS = 12  # up to here, elementwise operations beat a library call for each problem
 _STATIC = {"static": True}
 
 
@@ -74,10 +72,3 @@ def completed(solved: Solved, count: Array, ridge: Ridge) -> Solutions:
         stderr = sd_from(solved.rss / xp.maximum(freedom, 1))[:, None] * sd_from(solved.variances)
         stderr = xp.where(unknown, np.nan, stderr)
     return Solutions(solved.coef, intercept, centre, prediction, stderr, solved.error, solved.rank, status.astype("i4"))
-
-
-def dot(a: Array, b: Array) -> Array:
-    """Σ a·b along the first axis. XLA fuses a few additions with their neighbours, but calls a library for a sum."""
-    if namespace(a, b) is np:
-        return np.einsum("i...,i...->...", a, b)
-    return functools.reduce(jnp.add, map(jnp.multiply, a, b)) if len(a) <= FEW_COLUMNS else (a * b).sum(axis=0)

@@ -12,9 +12,10 @@ from jaxreg.core.linalg import MAX_ERROR
 from jaxreg.data.many.chunks import in_chunks
 from jaxreg.data.many.layouts import Groups
 from jaxreg.data.many.sums import Series, Sums, Triangles, only_needed, over_ranges, picked
+from jaxreg.solvers.many.cholesky import dot
 from jaxreg.solvers.many.normal import by_normal_equations
 from jaxreg.solvers.many.orthogonal import by_qr
-from jaxreg.solvers.many.solutions import Ridge, Solutions, completed, dot
+from jaxreg.solvers.many.solutions import Ridge, Solutions, completed
 from jaxreg.solvers.undefined import without_derivative
 from jaxreg.status import Status
 
