@@ -18,8 +18,9 @@ from jaxreg.stored import stored
 T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**17
-_ORIGIN_ROWS = 64
+_ORIGIN_ROWS, _LEAST_ORIGIN_ROWS = 64, 16
 _LONG, _MOST_SPANS = 2**18, 64  # threads pay from this many numbers in X and y
+_MOST_COLUMN_SPANS = 16  # each may return an n×n matrix
 _NUMBERS_PER_THREAD = 2**21  # keeps the threads' copies of their blocks to a small share of X
 _ONES = np.ones(4096)
 
@@ -121,6 +122,24 @@ class Rows:
             self.most_threads,
         )
 
+    def in_column_spans(self, function: Callable[[Iterator[slice]], T], least_width: int = 1) -> list[T]:
+        """For wide host rows, as `in_spans`: `function` of each span's blocks of columns."""
+        n, p = self.X.shape
+        width = max(_BLOCK_ELEMENTS // n, least_width)
+        spans = 1 if n * p < _LONG else 2 * min(math.ceil(p / (8 * width)), _MOST_COLUMN_SPANS // 2)
+        length = math.ceil(p / spans)
+
+        def of_span(first: int) -> T:
+            end = min(first + length, p)
+            return function(slice(start, min(start + width, end)) for start in range(first, end, width))
+
+        return in_threads(of_span, range(0, p, length), spans)
+
+    def of_columns(self, columns: slice, origin: RowVector) -> "Rows":
+        """All the rows of these host columns as one of the `blocks(origin)`."""
+        part = Rows(self.X[:, columns], self.y, self.weights)
+        return next(part.blocks(RowVector(origin.x[columns], origin.y), len(self.y)))
+
     def fitted(
         self, origin: RowVector, coef: Array, intercept: Array, dense: bool = False
     ) -> Iterator[tuple["Rows", Array]]:
@@ -143,9 +162,10 @@ class Rows:
         if is_sparse(self.X):
             return self._sparse_origin()
         n, p = self.X.shape
-        index: Any = slice(None, None, 1 + n // _ORIGIN_ROWS)
+        count = min(max(_BLOCK_ELEMENTS // p, _LEAST_ORIGIN_ROWS), _ORIGIN_ROWS)
+        index: Any = slice(None, None, 1 + n // count)
         if self.weights is not None and len(counted := np.flatnonzero(self.weights)):
-            index = counted[:: 1 + len(counted) // _ORIGIN_ROWS]
+            index = counted[:: 1 + len(counted) // count]
         both = np.concatenate([self.X[index], self.y[index]], axis=1, dtype=float)
         origin = mean_of(both, None)
         if n * p > _BLOCK_ELEMENTS and not _is_off_centre(both[:, :p], origin[:p]):
@@ -172,7 +192,7 @@ def column_sums(matrix: Array, weights: Array | None) -> Array:
 def mean_of(matrix: Array, weights: Array | None) -> Array:
     """Each column's mean, taken about a row that counts, so that it is exact for a constant column."""
     anchor = matrix[0] if weights is None else matrix[weights.argmax()]
-    return anchor + column_sums(matrix - anchor, weights) / _total(matrix, weights)
+    return anchor + column_sums(matrix - anchor, weights) / total_weight(matrix, weights)
 
 
 def _is_off_centre(matrix: Array, mean: Array) -> Flag:
@@ -184,7 +204,7 @@ def _ones(count: int) -> np.ndarray:
     return _ONES[:count] if count <= len(_ONES) else np.ones(count)
 
 
-def _total(matrix: Array, weights: Array | None) -> Number:
+def total_weight(matrix: Array, weights: Array | None) -> Number:
     return len(matrix) if weights is None else namespace(weights).maximum(weights.sum(), np.finfo(matrix.dtype).tiny)
 
 

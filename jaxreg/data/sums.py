@@ -1,7 +1,9 @@
 """Weighted sums of the columns and of their products, in the form that each library runs fastest."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -18,23 +20,32 @@ from jaxreg.core.execution import precise
 from jaxreg.core.linalg import gram_of
 from jaxreg.core.threads import MOST_UNSHARED, dot
 from jaxreg.data import tiles
-from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of
+from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of, total_weight
 
 T = TypeVar("T")
 Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
-_LEAF_ROWS = 4096
+_LEAF_ROWS, _WIDE = 4096, 2048
 _FEW_TARGETS, _LONG = 24, 700_000  # tiles pay up to this k, and from this many numbers in X
 
 
 def sums_about(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
     """The sums of the rows less `origin`, block by block."""
     if not rows.on_host:
-        return _sums_by_chunks(rows, origin) if _suits_chunks(rows, diagonal) else _sums_at_once(rows, origin, diagonal)
+        by_parts = _suits_single_rows(rows) if diagonal else _suits_chunks(rows)
+        return (_sums_by_parts if by_parts else _sums_at_once)(rows, origin, diagonal)
     if is_sparse(rows.X):
         return _sums(next(rows.blocks(origin, len(rows.y))), diagonal)
+    if diagonal and rows.X.shape[1] > len(rows.y):
+        return _sums_by_columns(rows, origin)
     reduce = _host_reduction(rows, origin, diagonal)
-    return _add_up(rows.in_spans(lambda span, _: reduce(span, origin)))
+    return add_up(rows.in_spans(lambda span, _: reduce(span, origin)))
+
+
+def _sums_by_columns(rows: Rows, origin: RowVector) -> Sums:
+    spans = rows.in_column_spans(lambda parts: [_sums(rows.of_columns(part, origin), True) for part in parts], 64)
+    x, y, xx, xy, yy = zip(*itertools.chain.from_iterable(spans), strict=True)
+    return np.concatenate(x), y[0], np.concatenate(xx), np.concatenate(xy), yy[0]
 
 
 def _host_reduction(rows: Rows, origin: RowVector, diagonal: bool) -> Callable[[Rows, RowVector], Sums]:
@@ -52,7 +63,7 @@ def _host_reduction(rows: Rows, origin: RowVector, diagonal: bool) -> Callable[[
 
 
 def _sums_by_blocks(span: Rows, origin: RowVector, size: int | None = None, diagonal: bool = False) -> Sums:
-    return _add_up(_sums(block, diagonal) for block in span.blocks(origin, size))
+    return add_up(_sums(block, diagonal) for block in span.blocks(origin, size))
 
 
 def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
@@ -73,13 +84,9 @@ def _sums_by_one_product(span: Rows, origin: RowVector) -> Sums:
     return total[-1, :p], total[-1, p:-1], total[:p, :p].copy(), total[:p, p:-1], total.diagonal()[p:-1].copy()
 
 
-def _add_up(parts: Iterable[Sums]) -> Sums:
-    parts = iter(parts)
-    sums = next(parts)
-    for part in parts:
-        for total, each in zip(sums, part, strict=True):
-            total += each
-    return sums
+def add_up(parts: Iterable[T]) -> T:
+    """The sum of pytrees of arrays, in the place of the first if they are NumPy's."""
+    return functools.reduce(lambda total, part: jax.tree.map(operator.iadd, total, part), parts)
 
 
 def _sums_by_tiles(span: Rows, origin: RowVector) -> Sums:
@@ -93,12 +100,31 @@ def _sums_by_tiles(span: Rows, origin: RowVector) -> Sums:
         return with_x[0], with_y[0], xx, with_x[1:].T, with_y[1:].diagonal().copy()
 
     size = tiles.TILE_ROWS * math.ceil(2 * span.block_size / tiles.TILE_ROWS)
-    x, y, lower, xy, yy = _add_up(map(of_block, span.blocks(origin, size)))
+    x, y, lower, xy, yy = add_up(map(of_block, span.blocks(origin, size)))
     return x, y, tiles.mirrored(np.asarray(lower)), xy, yy
 
 
-def _suits_chunks(rows: Rows, diagonal: bool = False) -> bool:
-    return not diagonal and len(rows.y) >= max(4 * rows.block_size, 2 * _leaf_size(rows))
+def _suits_chunks(rows: Rows) -> bool:
+    return len(rows.y) >= max(4 * rows.block_size, 2 * _leaf_size(rows))
+
+
+def _suits_single_rows(rows: Rows) -> bool:
+    """On a CPU, XLA takes 2 to 25 times as long to sum the columns of a wide X as to loop over its rows."""
+    return len(rows.y) <= _LEAF_ROWS and rows.X.shape[1] >= _WIDE and rows.X.size >= _LONG
+
+
+def _row_by_row(rows: Rows, origin: RowVector) -> Sums:
+    """With the diagonal of XᵀX."""
+    y, weights = rows.y - origin.y, jnp.ones_like(rows.y[:, 0]) if rows.weights is None else rows.weights
+
+    def add_row(sums: Sums, row: Sums) -> tuple[Sums, None]:
+        x, target, weight = row
+        weighted = weight * (x := x - origin.x)
+        return (sums[0] + weighted, sums[1] + weighted * x, sums[2] + weighted * target), None
+
+    x, xx, xy = lax.scan(add_row, (jnp.zeros_like(origin.x),) * 3, (rows.X, y[:, 0], weights))[0]
+    xy = xy[:, None] if y.shape[1] == 1 else ((y.T * weights) @ (rows.X - origin.x)).T
+    return x, column_sums(y, weights), xx, xy, column_sums(y * y, weights)
 
 
 def _over_chunks(function: Callable[[Rows], T], rows: Rows) -> T:
@@ -126,17 +152,24 @@ def device_origin(rows: Rows) -> RowVector:
 
     def by_chunks(rows: Rows) -> RowVector:  # or XLA writes out a weighted copy of X
         assert rows.weights is not None
-        anchor, total = rows.X[rows.weights.argmax()], jnp.maximum(rows.weights.sum(), jnp.finfo(rows.y.dtype).tiny)
+        anchor, total = rows.X[rows.weights.argmax()], total_weight(rows.y, rows.weights)
         moved = _over_chunks(lambda chunk: jnp.einsum("lm,lmp->lp", chunk.weights, chunk.X - anchor), rows)
         return RowVector(anchor + moved / total, mean_of(rows.y, rows.weights))
 
+    def row_by_row(rows: Rows) -> RowVector:
+        anchor = rows.X[0] if rows.weights is None else rows.X[rows.weights.argmax()]
+        moved = _row_by_row(rows, RowVector(anchor, rows.y[0]))[0]
+        return RowVector(anchor + moved / total_weight(rows.y, rows.weights), mean_of(rows.y, rows.weights))
+
+    if _suits_single_rows(rows):
+        return lax.platform_dependent(rows, cpu=row_by_row, default=at_once)
     if rows.weights is None or not _suits_chunks(rows):
         return at_once(rows)
     return lax.platform_dependent(rows, cpu=_lane_by_lane(by_chunks), default=at_once)
 
 
-@jax.custom_jvp
-def _sums_by_chunks(rows: Rows, origin: RowVector) -> Sums:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _sums_by_parts(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
     def chunk_by_chunk(rows: Rows, origin: RowVector) -> Sums:
         def of_leaves(chunk: Rows) -> Sums:
             # A column of ones gives the sums with the products. y stays apart, so that a `vmap` over it shares XᵀX.
@@ -147,6 +180,8 @@ def _sums_by_chunks(rows: Rows, origin: RowVector) -> Sums:
         xx, yx, yy = _over_chunks(of_leaves, rows)
         return xx[-1, :-1], yx[:, -1], xx[:-1, :-1], yx[:, :-1].T, yy
 
+    if diagonal:
+        return lax.platform_dependent(rows, origin, cpu=_row_by_row, default=lambda *a: _sums_at_once(*a, True))
     return lax.platform_dependent(rows, origin, cpu=_lane_by_lane(chunk_by_chunk), default=_lane_by_lane(_sums_at_once))
 
 
@@ -162,10 +197,10 @@ def _lane_by_lane(reduce: Callable[..., T]) -> Callable[..., T]:
     return lambda rows, *rest: sharing_work(one, in_turn, (rows.X, rows.y), (rows.weights, *rest))
 
 
-@functools.partial(_sums_by_chunks.defjvp, symbolic_zeros=True)
-def _(primals: tuple[Rows, RowVector], tangents: tuple[Rows, RowVector]) -> tuple[Sums, Sums]:
-    """In reverse mode each chunk would give an array the size of X."""
-    return jvp_of_moving(precise(lambda arguments: _sums_at_once(*arguments)), primals, tangents)
+@functools.partial(_sums_by_parts.defjvp, symbolic_zeros=True)
+def _(diagonal: bool, primals: tuple[Rows, RowVector], tangents: tuple[Rows, RowVector]) -> tuple[Sums, Sums]:
+    """In reverse mode each part would give an array the size of X."""
+    return jvp_of_moving(precise(lambda arguments: _sums_at_once(*arguments, diagonal)), primals, tangents)
 
 
 def _sums_at_once(rows: Rows, origin: RowVector, diagonal: bool = False) -> Sums:

@@ -1,26 +1,24 @@
 """The scaled columns of a sample whose Gram matrix is not built: wide data, or a very sparse answer."""
 
-import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from operator import iadd
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, Matrix, Number, absolute, in_jax, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Matrix, Number, absolute, aligned_zeros, in_jax, namespace, stop_gradient
 from jaxreg.core.linalg import gram_of
-from jaxreg.core.threads import MOST_SIDE, dot, in_threads
+from jaxreg.core.threads import MOST_SIDE, dot
 from jaxreg.data.inputs import require_square_fits
 from jaxreg.data.rows import Rows, RowVector
 from jaxreg.data.sample import Sample
+from jaxreg.data.sums import add_up
 from jaxreg.solvers.operators import DenseColumns, Gram, Operator, SparseColumns
 
 _BLOCK_ELEMENTS = 2**19
-_SHARED_WORK = 2**25  # multiplications, from which threads pay
 
 
 def operator_of(sample: Sample) -> Operator:
@@ -54,15 +52,13 @@ def scattered(values: Array, index: Array, p: int) -> Array:
     return whole
 
 
-def _added(parts: Iterable[Array]) -> Array:
-    """In the place of the first."""
-    return functools.reduce(iadd, parts)
-
-
 class Columns:
-    """Z = (X − mean) / scale, which is (n, p), formed only in pieces while X is on the host."""
+    """Z = (X − mean) / scale, which is (n, p), formed only in pieces while X is on the host.
 
-    def __init__(self, sample: Sample) -> None:
+    A wide X that has to be converted or shifted is copied once, unless only a `few_passes` are to be made.
+    """
+
+    def __init__(self, sample: Sample, few_passes: bool = False) -> None:
         assert sample.rows is not None
         rows, moments, (n, p) = sample.rows, sample.moments, sample.rows.X.shape
         self.sample, self.scale, self.sparse = sample, sample.scale, is_sparse(rows.X)
@@ -79,7 +75,7 @@ class Columns:
         if rows.on_host and not self.sparse and (absolute(moments.x_mean) <= 64 * self.scale).all():
             origin = RowVector(origin.x * (moments.x_variance < 1e-4 * moments.x_mean**2), 0 * origin.y)
         self._mean = moments.origin.x - origin.x + moments.offset.x
-        if p > n or self.sparse or not rows.on_host:
+        if (p > n and not few_passes) or self.sparse or not rows.on_host:
             rows, origin = replace(rows, X=next(rows.blocks(origin, n)).X), RowVector(np.zeros(p), np.zeros(()))
         self._rows, self._origin = rows, origin
 
@@ -88,6 +84,22 @@ class Columns:
         block = self.centred(columns)
         block *= stretch / self.scale[columns]
         return block if self._traced_mask is None else block * self._traced_mask[columns]
+
+    def whole(self) -> Array:
+        """`take()`. Long host rows are scaled block by block, on threads, into memory that XLA can read in place."""
+        rows = self._rows
+        if rows.most_threads == 1 or in_jax(self.scale, self._traced_mask):
+            return self.take()
+        Z, inverse, size = aligned_zeros(rows.X.shape), 1 / self.scale, rows.block_size
+
+        def fill(span: Rows, first: int) -> None:
+            for i, block in enumerate(span.blocks(self._origin, size)):
+                part = Z[first + i * size :][: len(block.y)]
+                np.subtract(block.X, self._mean, out=part)
+                part *= inverse
+
+        rows.in_spans(fill)
+        return Z
 
     def centred(self, columns: Array | slice = slice(None)) -> Array:
         """(n, m): these columns of X, less their means."""
@@ -113,13 +125,19 @@ class Columns:
         if in_jax(values, self.scale):
             return jax.vmap(self.operator.correlate)(values)
         rows = replace(self._rows, X=self._by_columns) if self.sparse else self._rows
-        size = len(self.row_weights) if rows.is_read_in_place(self._origin) else rows.block_size
+        (n, p), in_place = rows.X.shape, rows.is_read_in_place(self._origin)
+        size = n if in_place else rows.block_size
 
         def of_span(span: Rows, first: int) -> Array:
             own, blocks = values[:, first : first + len(span.y)], enumerate(span.blocks(self._origin, size))
-            return _added(dot(own[:, i * size : (i + 1) * size], block.X) for i, block in blocks)
+            return add_up(dot(own[:, i * size : (i + 1) * size], block.X) for i, block in blocks)
 
-        total = _added(rows.in_spans(of_span))
+        def of_columns(parts: Iterable[slice]) -> Array:
+            return np.hstack([values @ rows.of_columns(part, self._origin).X for part in parts])
+
+        total = (
+            add_up(rows.in_spans(of_span)) if in_place or p <= n else np.hstack(rows.in_column_spans(of_columns, 64))
+        )
         total -= values.sum(axis=1, keepdims=True) * self._mean
         total *= 1 / self.scale
         return total
@@ -162,19 +180,14 @@ class Columns:
 
     def _dense_kernel(self, stretch: Array) -> Array:
         n, p = self._rows.X.shape
-        by_threads = n <= MOST_SIDE and n * n * p >= _SHARED_WORK and not in_jax(stretch, self.scale)
-        spans = 2 * min(-(-p // (8 * n)), 8) if by_threads else 1
-        length, size = -(-p // spans), max(_BLOCK_ELEMENTS // n, 2 * n)
 
-        def of_span(first: int) -> Array:
-            kernel: Any = 0
-            end = min(first + length, p)
-            for start in range(first, end, size):
-                block = self.take(part := slice(start, min(start + size, end)), stretch[part])
-                kernel += block @ block.T
-            return kernel
+        def of_span(parts: Iterable[slice]) -> Array:
+            return add_up((block := self.take(part, stretch[part])) @ block.T for part in parts)
 
-        return _added(in_threads(of_span, range(0, p, length), spans))
+        if n > MOST_SIDE or in_jax(stretch, self.scale):
+            size = max(_BLOCK_ELEMENTS // n, 2 * n)
+            return of_span(slice(start, start + size) for start in range(0, p, size))
+        return add_up(self._rows.in_column_spans(of_span, 2 * n))
 
     @cached_property
     def operator(self) -> DenseColumns | SparseColumns:

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from problems import gaussian
 from scipy import optimize, sparse
 
 import jaxreg
+from jaxreg.fitting.problem import prepare
+from jaxreg.solvers.columns import Columns
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
@@ -37,6 +40,26 @@ def test_a_long_jax_array_is_predicted_alike_under_each_transform():
     by_coef, by_X = jax.grad(first, (0, 1))(fits[0].coef.astype(np.float32), on_device)
     assert_allclose(by_coef, X[0], rtol=1e-6)
     assert_allclose(by_X[:2], [fits[0].coef, np.zeros(8)], rtol=1e-6)
+
+
+def test_long_arrays_are_each_predicted_by_their_own_model():
+    rng = np.random.default_rng(0)
+    X = rng.normal(1000, 1, (2, 140_000, 8)).astype(np.float32)
+    fits = [jaxreg.ols(rows[:100], rng.normal(size=100)) for rows in X]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+    program = jax.jit(jax.vmap(lambda fit, rows: fit.predict(rows))).lower(stacked, X).compile()
+    expected = [rows.astype(float) @ fit.coef + fit.intercept for fit, rows in zip(fits, X, strict=True)]
+    assert_allclose(program(stacked, X), expected, rtol=0, atol=1e-5)
+    assert program.memory_analysis().temp_size_in_bytes < 1.5 * X.nbytes
+
+
+@pytest.mark.parametrize("arrange", [np.float32, np.asfortranarray, lambda X: X + 1e6])
+def test_long_rows_reach_the_minibatches_scaled_as_short_ones_are(arrange):
+    X = arrange(gaussian(30_011, 9)[0])
+    problem = prepare(X, X[:, 0], True, None, True)
+    problem.reduce(by_columns=False)
+    X = X.astype(float) - X[0]
+    assert_allclose(Columns(problem.sample).whole(), (X - X.mean(0)) / X.std(0), atol=1e-12)
 
 
 @pytest.mark.parametrize("n", [400, 6000])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks.labels import is_sparse
-from jaxreg.core.arrays import Array, Number, is_known_zero, is_traced, namespace, stop_gradient
+from jaxreg.core.arrays import Array, Number, in_jax, is_known_zero, is_traced, namespace, stop_gradient
 from jaxreg.core.execution import compiled, off_explicit_mesh
 from jaxreg.data.rows import Rows
 from jaxreg.data.sample import Sample
@@ -96,7 +96,10 @@ def set_up(
         return objective, StepSizes(least, most(largest), 0 * least, full_step, _FADING * isinstance(loss, Quantile))
     # A decaying step copes with a sharp bend in the loss, and one short enough for it would get nowhere.
     seen = rows.Z if raw_mean is None else rows.Z + scales.column_mean
-    lengths = typical * (1 + seen**2 @ squared_scale.T)
+    if in_jax(seen, squared_scale) or len(squared_scale) > 1:
+        lengths = typical * (1 + seen**2 @ squared_scale.T)
+    else:  # spares a copy of X
+        lengths = typical * (1 + np.einsum("ij,ij,kj->ik", seen, seen, squared_scale))
     noise = (rows.row_weights[:, None] * lengths).max() * len(rows.y) / batch_size
     return objective, StepSizes(least, most(typical), noise, full_step)
 
@@ -116,7 +119,7 @@ def _examples(sample: Sample, centred: bool) -> Examples:
     assert sample.rows is not None
     columns, y_mean = Columns(sample), sample.moments.y_mean
     y, centre = (columns.y, 0 * y_mean) if centred else (sample.rows.y, y_mean)
-    return jax.tree.map(off_explicit_mesh, Examples(columns.take(), y, columns.row_weights, centre))
+    return jax.tree.map(off_explicit_mesh, Examples(columns.whole(), y, columns.row_weights, centre))
 
 
 def scaled_like(sample: Sample, rows: Rows, centred: bool, shifts: tuple[Number, Number] = (0, 0)) -> Examples:

@@ -50,7 +50,7 @@ class RidgeFamily:
 
     def __init__(self, sample: Sample, least_lam: Number, by_svd: bool = False) -> None:
         self.sample, self.iterates = sample, False
-        self.columns = Columns(sample) if sample.by_columns else None
+        self.columns = Columns(sample, few_passes=True) if sample.by_columns else None
         weights = stop_gradient(sample.l2_weights)
         self._penalised = sample.varies & (weights > 0)
         self._stretch = stretch_of(weights, self._penalised)

@@ -89,7 +89,7 @@ def _along_spectrum(family: RidgeFamily, lams: Array) -> _Solved:
 
 def _by_cholesky(sample: Sample, lam: Array, route: Route) -> _Solved:
     """From the dual system, unless that would lose more digits than refinement, or a spectrum, could."""
-    columns, xp = Columns(sample), namespace(sample.scale)
+    columns, xp = Columns(sample, few_passes=True), namespace(sample.scale)
     stretch = stretch_of(sample.l2_weights, sample.varies)
     kernel, y, _ = dual_system(columns, stretch)
     matrix = add_diagonal(kernel, xp.full(len(y), lam))
