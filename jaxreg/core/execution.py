@@ -135,7 +135,9 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 use_xla()
                 return jitted(*args, **kwargs)
             with eagerly():
-                return jax.tree.map(np.asarray, outermost(*args, **kwargs))
+                # The options would override a request for no optimisation at all.
+                program = jitted if jax.config.read("jax_disable_most_optimizations") else outermost
+                return jax.tree.map(np.asarray, program(*args, **kwargs))
 
         return call
 
