@@ -5,7 +5,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
@@ -20,19 +19,27 @@ from jaxreg.core.execution import precise
 from jaxreg.core.linalg import gram_of
 from jaxreg.core.threads import MOST_UNSHARED, dot
 from jaxreg.data import tiles
+from jaxreg.data.cpu_sums import (
+    LEAF_ROWS,
+    Sums,
+    chunk_by_chunk,
+    over_leaves,
+    row_by_row,
+    suits_chunks,
+    suits_single_rows,
+)
 from jaxreg.data.rows import Rows, RowVector, column_sums, mean_of, total_weight
 
 T = TypeVar("T")
-Sums = tuple[Array, ...]  # of X (p,), y (k,), XᵀX (p, p) or its diagonal, Xᵀy (p, k) and y² (k,)
 
-_LEAF_ROWS, _WIDE = 4096, 2048
+_ORIGIN_STRIDE = 13  # few series have this period
 _FEW_TARGETS, _LONG = 24, 700_000  # tiles pay up to this k, and from this many numbers in X
 
 
 def sums_about(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
     """The sums of the rows less `origin`, block by block."""
     if not rows.on_host:
-        by_parts = _suits_single_rows(rows) if diagonal else _suits_chunks(rows)
+        by_parts = suits_single_rows(rows) if diagonal else suits_chunks(rows)
         return (_sums_by_parts if by_parts else _sums_at_once)(rows, origin, diagonal)
     if is_sparse(rows.X):
         return _sums(next(rows.blocks(origin, len(rows.y))), diagonal)
@@ -104,47 +111,8 @@ def _sums_by_tiles(span: Rows, origin: RowVector) -> Sums:
     return x, y, tiles.mirrored(np.asarray(lower)), xy, yy
 
 
-def _suits_chunks(rows: Rows) -> bool:
-    return len(rows.y) >= max(4 * rows.block_size, 2 * _leaf_size(rows))
-
-
-def _suits_single_rows(rows: Rows) -> bool:
-    """On a CPU, XLA takes 2 to 25 times as long to sum the columns of a wide X as to loop over its rows."""
-    return len(rows.y) <= _LEAF_ROWS and rows.X.shape[1] >= _WIDE and rows.X.size >= _LONG
-
-
-def _row_by_row(rows: Rows, origin: RowVector) -> Sums:
-    """With the diagonal of XᵀX."""
-    y, weights = rows.y - origin.y, jnp.ones_like(rows.y[:, 0]) if rows.weights is None else rows.weights
-
-    def add_row(sums: Sums, row: Sums) -> tuple[Sums, None]:
-        x, target, weight = row
-        weighted = weight * (x := x - origin.x)
-        return (sums[0] + weighted, sums[1] + weighted * x, sums[2] + weighted * target), None
-
-    x, xx, xy = lax.scan(add_row, (jnp.zeros_like(origin.x),) * 3, (rows.X, y[:, 0], weights))[0]
-    xy = xy[:, None] if y.shape[1] == 1 else ((y.T * weights) @ (rows.X - origin.x)).T
-    return x, column_sums(y, weights), xx, xy, column_sums(y * y, weights)
-
-
-def _over_chunks(function: Callable[[Rows], T], rows: Rows) -> T:
-    """The sum of `function` over chunks that stay in a CPU's cache, and over its first axis, which is of leaves."""
-    n, count = len(rows.y), max(math.ceil(len(rows.y) / (4 * rows.block_size)), 2)
-    leaves = math.ceil(n / (count * _leaf_size(rows)))
-    size = leaves * math.ceil(n / (count * leaves))
-
-    def of_chunk(start: Array) -> T:
-        # The last slice is moved back to fit, and the rows that it repeats get no weight.
-        chunk = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
-        is_new = (jnp.arange(size) >= start + size - n).astype(chunk.y.dtype)
-        chunk = replace(chunk, weights=is_new if chunk.weights is None else is_new * chunk.weights)
-        return function(jax.tree.map(lambda a: a.reshape(leaves, -1, *a.shape[1:]), chunk))
-
-    return jax.tree.map(lambda each: each.sum((0, 1)), lax.map(of_chunk, jnp.arange(count) * size))
-
-
 def device_origin(rows: Rows) -> RowVector:
-    """The weighted means, without derivatives."""
+    """A point near the weighted means, without derivatives."""
     rows = stop_gradient(rows)
 
     def at_once(rows: Rows) -> RowVector:
@@ -153,35 +121,27 @@ def device_origin(rows: Rows) -> RowVector:
     def by_chunks(rows: Rows) -> RowVector:  # or XLA writes out a weighted copy of X
         assert rows.weights is not None
         anchor, total = rows.X[rows.weights.argmax()], total_weight(rows.y, rows.weights)
-        moved = _over_chunks(lambda chunk: jnp.einsum("lm,lmp->lp", chunk.weights, chunk.X - anchor), rows)
+        moved = over_leaves(lambda leaf: leaf.weights @ (leaf.X - anchor), rows)
         return RowVector(anchor + moved / total, mean_of(rows.y, rows.weights))
 
-    def row_by_row(rows: Rows) -> RowVector:
+    def by_rows(rows: Rows) -> RowVector:
         anchor = rows.X[0] if rows.weights is None else rows.X[rows.weights.argmax()]
-        moved = _row_by_row(rows, RowVector(anchor, rows.y[0]))[0]
+        moved = row_by_row(rows, RowVector(anchor, rows.y[0]))[0]
         return RowVector(anchor + moved / total_weight(rows.y, rows.weights), mean_of(rows.y, rows.weights))
 
-    if _suits_single_rows(rows):
-        return lax.platform_dependent(rows, cpu=row_by_row, default=at_once)
-    if rows.weights is None or not _suits_chunks(rows):
+    if suits_single_rows(rows):
+        return lax.platform_dependent(rows, cpu=by_rows, default=at_once)
+    if not suits_chunks(rows):
         return at_once(rows)
+    if rows.weights is None:  # the mean of one row in m is never more than √m sd from that of them all
+        return at_once(jax.tree.map(lambda each: lax.slice_in_dim(each, 0, None, _ORIGIN_STRIDE), rows))
     return lax.platform_dependent(rows, cpu=_lane_by_lane(by_chunks), default=at_once)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _sums_by_parts(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
-    def chunk_by_chunk(rows: Rows, origin: RowVector) -> Sums:
-        def of_leaves(chunk: Rows) -> Sums:
-            # A column of ones gives the sums with the products. y stays apart, so that a `vmap` over it shares XᵀX.
-            root = jnp.sqrt(jnp.asarray(chunk.weights))[..., None]
-            X, y = jnp.concatenate([chunk.X - origin.x, jnp.ones_like(root)], -1) * root, (chunk.y - origin.y) * root
-            return X.mT @ X, y.mT @ X, (y * y).sum(1)
-
-        xx, yx, yy = _over_chunks(of_leaves, rows)
-        return xx[-1, :-1], yx[:, -1], xx[:-1, :-1], yx[:, :-1].T, yy
-
     if diagonal:
-        return lax.platform_dependent(rows, origin, cpu=_row_by_row, default=lambda *a: _sums_at_once(*a, True))
+        return lax.platform_dependent(rows, origin, cpu=row_by_row, default=lambda *a: _sums_at_once(*a, True))
     return lax.platform_dependent(rows, origin, cpu=_lane_by_lane(chunk_by_chunk), default=_lane_by_lane(_sums_at_once))
 
 
@@ -219,7 +179,7 @@ def _suits_leaves(rows: Rows) -> bool:
 
 
 def _leaf_size(rows: Rows) -> int:
-    return max(_LEAF_ROWS, 4 * rows.X.shape[1])
+    return max(LEAF_ROWS, 4 * rows.X.shape[1])
 
 
 def _sums(block: Rows, diagonal: bool) -> Sums:

@@ -16,12 +16,15 @@ from jaxreg.core.threads import in_threads
 T = TypeVar("T")
 
 # In the largest array of a chunk. With fewer, threads would wait on each other for the interpreter.
-_NUMBERS, _LEAST_NUMBERS, _NUMBERS_ON_ACCELERATOR = 3 * 2**17, 2**16, 2**24
+_NUMBERS, _LEAST_NUMBERS = 3 * 2**18, 2**16
+_NUMBERS_IN_JAX, _NUMBERS_ON_ACCELERATOR = 3 * 2**17, 2**24
 
 
 def in_chunks(function: Callable[[Array], T], count: int, numbers_each: int, in_jax: bool, width: int = 1) -> T:
     """`function(arange(count))`, for a function that gives a pytree with `width` results for each on the last axis."""
-    numbers = _NUMBERS_ON_ACCELERATOR if in_jax and jax.default_backend() != "cpu" else _NUMBERS
+    numbers = _NUMBERS
+    if in_jax:
+        numbers = _NUMBERS_IN_JAX if jax.default_backend() == "cpu" else _NUMBERS_ON_ACCELERATOR
     chunks = math.ceil(count / max(1, numbers // numbers_each))
     if not in_jax and count * numbers_each >= 2 * _LEAST_NUMBERS:
         chunks += chunks % 2  # keeps two threads busy
