@@ -15,8 +15,6 @@ _QUICK_TO_COMPILE = (
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_tiled_emitter=true",
 )
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
-# One frame is enough to place an operation, and pytest's deep stacks would be copied into each program.
-os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
 # JAX's caches keep millions of objects alive, which each full collection would walk again.
 gc.set_threshold(50_000)
 

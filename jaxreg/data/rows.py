@@ -162,7 +162,7 @@ class Rows:
         if is_sparse(self.X):
             return self._sparse_origin()
         n, p = self.X.shape
-        count = min(max(_BLOCK_ELEMENTS // p, _LEAST_ORIGIN_ROWS), _ORIGIN_ROWS)
+        count = min(max(_BLOCK_ELEMENTS // (p + 1), _LEAST_ORIGIN_ROWS), _ORIGIN_ROWS)
         index: Any = slice(None, None, 1 + n // count)
         if self.weights is not None and len(counted := np.flatnonzero(self.weights)):
             index = counted[:: 1 + len(counted) // count]

@@ -24,7 +24,7 @@ class _Inverse(NamedTuple):
     z: Array  # (p, k, N) G⁻¹b
     explained: Array  # (k, N) bᵀG⁻¹b
     leverage: Array  # mᵀG⁻¹m
-    failed: Array  # whether a pivot was lost in rounding
+    norm: Array  # at least its largest eigenvalue; infinite if a pivot was lost in rounding
 
 
 def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved, Array]:
@@ -56,8 +56,7 @@ def by_normal_equations(sums: Sums, count: Array, ridge: Ridge) -> tuple[Solved,
     mean = (mean if ridge.shift is None else mean + ridge.shift[:, None]) * inverse_size
     inverse = (_by_cholesky if p <= _MOST_COLUMNS else _by_lapack)(products, mean)
 
-    # No eigenvalue of the inverse exceeds its trace.
-    z, amplification = inverse.z, stop_gradient(xp.where(inverse.failed, np.inf, inverse.diagonal.sum(axis=0)))
+    z, amplification = inverse.z, stop_gradient(inverse.norm)
     poor = ~(amplification * inflation <= most_condition(z.dtype)) | (~varies & (raw[:p] > 0)).any(axis=0)
     poor |= ~is_full_rank(amplification, noise.max(axis=0))
     least = least_variance(z.dtype)  # weights far below the largest make products underflow
@@ -89,8 +88,9 @@ def _by_cholesky(system: Array, mean: Array) -> _Inverse:
     p, solved = len(system), factored(system)
     root, half = solved[:, :p], solved[:, p:]
     failed, of_mean = (_diagonal(solved) == 0).any(axis=0), dot(root.swapaxes(0, 1), mean[:, None])
-    z = dot(root[:, :, None], half[:, None])
-    return _Inverse(dot(root, root), z, dot(half, half), dot(of_mean, of_mean), failed)
+    diagonal, z = dot(root, root), dot(root[:, :, None], half[:, None])
+    trace = namespace(diagonal).where(failed, np.inf, diagonal.sum(axis=0))
+    return _Inverse(diagonal, z, dot(half, half), dot(of_mean, of_mean), trace)
 
 
 def _by_lapack(system: Array, mean: Array) -> _Inverse:
@@ -103,5 +103,5 @@ def _by_lapack(system: Array, mean: Array) -> _Inverse:
     explained, solved = xp.moveaxis((rhs * solved[..., p:]).sum(-2), -1, 0), xp.moveaxis(solved, (-2, -1), (0, 1))
     inverse = solved[:, :p]
     leverage = dot(mean, dot(inverse, mean[:, None]))
-    # An inverse spoilt by rounding need not be positive definite, and its trace must still be large.
-    return _Inverse(absolute(_diagonal(solved)), solved[:, p:], explained, leverage, failed)
+    frobenius = xp.where(failed, np.inf, xp.sqrt(dot(inverse, inverse).sum(axis=0)))
+    return _Inverse(_diagonal(solved), solved[:, p:], explained, leverage, frobenius)
