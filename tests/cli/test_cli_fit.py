@@ -232,6 +232,7 @@ def test_wine_files_agree(shared_data):
     assert commas["coef"] == pytest.approx(points["coef"], rel=1e-9)
 
 
+@pytest.mark.optimised  # solving outweighs compiling
 def test_ames_calls_for_a_penalty_and_the_lasso_predicts_every_test_row(shared_data, tmp_path):
     train = shared_data / "ames_train.csv"
     plain = fit(train, target="SalePrice")

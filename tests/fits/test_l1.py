@@ -37,6 +37,7 @@ def test_matches_scikit_learn(l1_ratio, shape, options):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.optimised  # solving outweighs compiling
 def test_kkt_along_random_paths(seed):
     rng = np.random.default_rng(seed)
     n, p = [(90, 10), (200, 150), (40, 150), (30, 900)][seed % 4]
