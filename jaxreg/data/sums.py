@@ -140,9 +140,10 @@ def device_origin(rows: Rows) -> RowVector:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _sums_by_parts(rows: Rows, origin: RowVector, diagonal: bool) -> Sums:
+    at_once = functools.partial(_sums_at_once, diagonal=diagonal)
     if diagonal:
-        return lax.platform_dependent(rows, origin, cpu=row_by_row, default=lambda *a: _sums_at_once(*a, True))
-    return lax.platform_dependent(rows, origin, cpu=_lane_by_lane(chunk_by_chunk), default=_lane_by_lane(_sums_at_once))
+        return lax.platform_dependent(rows, origin, cpu=row_by_row, default=at_once)
+    return lax.platform_dependent(rows, origin, cpu=_lane_by_lane(chunk_by_chunk), default=_lane_by_lane(at_once))
 
 
 def _lane_by_lane(reduce: Callable[..., T]) -> Callable[..., T]:
@@ -160,7 +161,7 @@ def _lane_by_lane(reduce: Callable[..., T]) -> Callable[..., T]:
 @functools.partial(_sums_by_parts.defjvp, symbolic_zeros=True)
 def _(diagonal: bool, primals: tuple[Rows, RowVector], tangents: tuple[Rows, RowVector]) -> tuple[Sums, Sums]:
     """In reverse mode each part would give an array the size of X."""
-    return jvp_of_moving(precise(lambda arguments: _sums_at_once(*arguments, diagonal)), primals, tangents)
+    return jvp_of_moving(precise(lambda pair: _sums_at_once(pair[0], pair[1], diagonal)), primals, tangents)
 
 
 def _sums_at_once(rows: Rows, origin: RowVector, diagonal: bool = False) -> Sums:
