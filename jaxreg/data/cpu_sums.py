@@ -36,7 +36,7 @@ def row_by_row(rows: Rows, origin: RowVector) -> Sums:
     """With only the diagonal of XᵀX."""
     y, weights = rows.y - origin.y, jnp.ones_like(rows.y[:, 0]) if rows.weights is None else rows.weights
 
-    def add_row(sums: Any, row: Any) -> tuple[Sums, None]:
+    def add_row(sums: Any, row: Any) -> tuple[Any, None]:
         x, target, weight = row
         weighted = weight * (x := x - origin.x)
         return (sums[0] + weighted, sums[1] + weighted * x, sums[2] + weighted * target), None
