@@ -88,7 +88,8 @@ class Windows(Groups):
         xp, side, (tiles, length), n = namespace(series.left), len(series.left), self.blocks.shape, len(self.bounds[0])
         cores = over_ranges(Sums, series, self.blocks, self.starts, self.counts, self.most)
         offsets, band = self._edges()
-        offsets, band = np.append(offsets, -n), np.vstack([band.T, np.ones(length)])  # one more term, for the core
+        # One more term, for the core.
+        offsets, band = np.append(offsets, np.int32(-n)), np.vstack([band.T, np.ones(length)])
 
         def by_window(terms: Array, of_core: Array) -> Array:
             """(…, T·s) sums from the terms (…, T, e + 1) of T tiles, and from those of their cores (…, T)."""
